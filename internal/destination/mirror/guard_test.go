@@ -167,6 +167,18 @@ func TestKeylessDeletesMayLackValues(t *testing.T) {
 	})
 }
 
+func TestASpareTwinDoesNotHideAMissingRow(t *testing.T) {
+	eachDialect(t, func(p *place) {
+		table := dt.Keyless("taps", dt.Int("n"))
+		r := p.start(table)
+		r.save(dt.Insert(table, "1"), dt.Insert(table, "1"), dt.Insert(table, "3"))
+		p.wantDiverged(r.trySave(dt.Delete(table, "1"), dt.Delete(table, "2")), table, "taps")
+		r = r.restart(table)
+		r.save(dt.Delete(table, "1"), dt.Delete(table, "3"))
+		p.want("SELECT * FROM taps", "1")
+	})
+}
+
 func TestFitForeseesWhatShapeWouldRefuse(t *testing.T) {
 	each(t, servers, func(p *place) {
 		p.Flow = "other"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	gosql "github.com/go-sql-driver/mysql"
 
@@ -35,6 +36,8 @@ type plan struct {
 	direct bool
 	// foreign says that the table has columns of a person's own.
 	foreign bool
+	// twinned says that a delete has met equal rows in a keyless table.
+	twinned atomic.Bool
 
 	insert, onDuplicate, load string
 }
