@@ -54,7 +54,7 @@ type AMQP struct {
 type HTTP struct {
 	Headers map[string]HeaderValue `key:"headers" example:"{Authorization: \"Bearer ${TOKEN}\"}" secret:"true" doc:"Headers to add to each request."`
 	Secret  string                 `key:"secret" example:"${WEBHOOK_SECRET}" secret:"true" doc:"The key by which each request is signed."`
-	Batch   int                    `key:"batch" default:"500" min:"1" max:"8000" doc:"The most changes in one request. It takes no more once it has 1 MB."`
+	Batch   int                    `key:"batch" default:"8000" min:"1" max:"8000" doc:"The most changes in one request, which also stays within 1 MB. Requests grow past 500 only while the endpoint is quick."`
 	Timeout time.Duration          `key:"timeout" default:"30s" doc:"How long the endpoint has to answer."`
 }
 

@@ -29,8 +29,10 @@ const (
 	// attempts is how often one request is made, before the flow starts again from its checkpoint.
 	attempts  = 6
 	firstWait = 250 * time.Millisecond
-	// A request takes no more changes once it has bodyBytes.
-	bodyBytes = 1 << 20
+	// Only a request of one change is larger than bodyBytes, which is what common servers take.
+	bodyBytes = 1_000_000
+	// firstBatch is the most changes in a request until the endpoint has shown that it is quick.
+	firstBatch = 500
 )
 
 // Config describes the endpoint.
@@ -48,11 +50,13 @@ type Config struct {
 type publisher struct {
 	Config
 	client *http.Client
+	// size is the most changes in the next request, and taken the most that one is trusted to hold.
+	size, taken int
 }
 
 // New returns the publisher. It sends nothing until there are changes.
 func New(c Config) message.Publisher {
-	return &publisher{Config: c, client: &http.Client{
+	return &publisher{Config: c, size: firstBatch, taken: firstBatch, client: &http.Client{
 		Timeout: c.Timeout,
 		// A redirect would take the rows to an address that the flow file does not name.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -97,52 +101,60 @@ var errTooLarge = errors.New("the request is too large")
 
 func (p *publisher) Publish(ctx context.Context, messages []message.Message) error {
 	for len(messages) > 0 {
-		n := p.fitting(messages)
-		switch err := p.deliver(ctx, body(messages[:n])); {
+		request, n := body(messages[:min(len(messages), p.size, p.Batch)])
+		began := time.Now()
+		switch err := p.deliver(ctx, request); {
+		case err == nil:
+			messages = messages[n:]
+			p.resize(n, time.Since(began))
+		case n > p.taken && ctx.Err() == nil:
+			// Not every endpoint says 413 when it is given too much.
+			p.Batch = p.taken
 		case errors.Is(err, errTooLarge) && n > 1:
 			p.Batch = n / 2
 		case errors.Is(err, errTooLarge):
 			return fault.NeedsPerson.Errorf("the endpoint refuses a record of %s, of %d bytes, as too large: "+
 				"raise its limit, or leave a column out with source.exclude_columns; nothing is lost", messages[0].Table.Name, len(messages[0].Body))
-		case err != nil:
-			return err
 		default:
-			messages = messages[n:]
+			return err
 		}
 	}
 	return nil
 }
 
-// fitting is how many of the messages go in the next request.
-func (p *publisher) fitting(messages []message.Message) (n int) {
-	for size := 0; n < min(len(messages), p.Batch) && size < bodyBytes; n++ {
-		size += len(messages[n].Body)
+// resize follows a request of n changes. Each costs a round trip, so they grow while they end far within the timeout.
+func (p *publisher) resize(n int, took time.Duration) {
+	p.taken = max(p.taken, n)
+	if took < p.Timeout/30 {
+		p.size = max(p.size, 2*n)
+	} else if took > p.Timeout/4 {
+		p.size = max(n/2, firstBatch)
 	}
-	return n
 }
 
-// body is a JSON array with an object for each message.
-func body(messages []message.Message) []byte {
+// body is a JSON array with an object for each of the first n messages, which are as many as fit.
+func body(messages []message.Message) (out []byte, n int) {
 	var table *change.Table
 	var key []byte
 	const keyAndNames = 96 // enough for most
-	size := 0
-	for _, m := range messages {
-		size += keyAndNames + len(m.ID) + len(m.Body)
-	}
-	out := append(make([]byte, 0, size), '[')
+	out = append(make([]byte, 0, min(len(messages)*(keyAndNames+len(messages[0].ID)+len(messages[0].Body)), bodyBytes+bodyBytes/16)), '[')
 	for _, m := range messages {
 		if m.Table != table {
 			table = m.Table
 			key, _ = json.Marshal(table.Stream()) // a string always encodes
 		}
+		start := len(out)
 		out = append(append(out, `{"id":"`...), m.ID...)
 		out = append(append(out, `","key":`...), key...)
 		out = append(append(out, `,"data":`...), m.Body...)
-		out = append(out, '}', ',')
+		if out = append(out, '}', ','); len(out) > bodyBytes && n > 0 {
+			out = out[:start]
+			break
+		}
+		n++
 	}
 	out[len(out)-1] = ']'
-	return out
+	return out, n
 }
 
 // deliver posts one body until the endpoint takes it, or refuses it for good.
