@@ -112,7 +112,9 @@ type Watcher interface {
 // ChunkWriter is a mirror that can write chunks beside the stream.
 type ChunkWriter interface {
 	// WriteChunk writes events of one table and commits them with the entries,
-	// in a transaction of their own, which need not be durable. Calls run
+	// in a transaction of their own, which need not be durable. Where writing them
+	// again does no harm, it may commit them in parts, and leave the entries to
+	// the next Commit. It fails with ErrFenced under an old epoch. Calls run
 	// concurrently with each other and with the other methods, but no uncommitted
 	// change to that table exists meanwhile, and no two chunks share a key. The
 	// events are Reads, after a Truncate if the table is copied whole, as a keyless

@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -55,9 +54,18 @@ type buffer struct {
 	keys    mongo.Keys
 	// scratch holds a key, parsed a document that came as JSON, and command the command being sent.
 	scratch, parsed, command []byte
-	// twins numbers the keyless rows of this epoch.
-	twins uint64
 }
+
+// room is an amount of writes.
+type room struct{ bytes, ops int }
+
+// A transaction is due at the usual size, and past the largest events are written ahead of their commit.
+var (
+	usual   = room{maxBytes / 4, maxOps / 4}
+	largest = room{maxBytes, maxOps}
+)
+
+func (b *buffer) fills(r room) bool { return len(b.bytes) >= r.bytes || b.count >= r.ops }
 
 func (b *buffer) document(start int) []byte {
 	size, _, _ := bsoncore.ReadLength(b.bytes[start:])
@@ -121,13 +129,9 @@ func (m *mirror) Write(ctx context.Context, batches ...*change.Batch) error {
 	for _, b := range batches {
 		for i := range b.Events {
 			e := &b.Events[i]
-			l := m.layouts[e.Table]
-			if l == nil {
-				return fmt.Errorf("the destination was given rows of %s before its shape", e.Table.Name)
-			}
-			err := m.take(ctx, l, b, e)
+			l, err := m.layoutOf(e.Table)
 			if err == nil {
-				err = m.makeRoom(ctx)
+				err = m.write(ctx, l, b, e)
 			}
 			if err != nil {
 				return classify(err)
@@ -137,14 +141,21 @@ func (m *mirror) Write(ctx context.Context, batches ...*change.Batch) error {
 	return nil
 }
 
-func (m *mirror) makeRoom(ctx context.Context) error {
-	if len(m.bytes) < maxBytes && m.count < maxOps {
+func (m *lane) write(ctx context.Context, l *layout, b *change.Batch, e *change.Event) error {
+	if err := m.take(ctx, l, b, e); err != nil {
+		return err
+	}
+	return m.makeRoom(ctx)
+}
+
+func (m *lane) makeRoom(ctx context.Context) error {
+	if !m.fills(m.room) {
 		return nil
 	}
 	return m.flush(ctx, nil)
 }
 
-func (m *mirror) take(ctx context.Context, l *layout, b *change.Batch, e *change.Event) error {
+func (m *lane) take(ctx context.Context, l *layout, b *change.Batch, e *change.Event) error {
 	r := l.record
 	switch {
 	case m.KeepDeleted && (e.Op == change.Truncate || e.Op == change.Delete && !e.Split):
@@ -202,7 +213,7 @@ func (m *mirror) take(ctx context.Context, l *layout, b *change.Batch, e *change
 var marked = []byte("true")
 
 // mark notes the tables whose waiting writes cannot be repeated.
-func (m *mirror) mark() {
+func (m *lane) mark() {
 	for _, r := range m.touched {
 		if r.once {
 			m.marks[r.markKey()] = marked

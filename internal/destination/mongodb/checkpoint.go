@@ -12,10 +12,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	driver "go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"tailrace/internal/destination"
-	"tailrace/internal/fault"
 	"tailrace/internal/mongo"
 )
 
@@ -43,7 +41,7 @@ func (s *stored) checkpoint() (destination.Checkpoint, error) {
 	return destination.Checkpoint{Epoch: s.Epoch, Entries: entries}, nil
 }
 
-func (m *mirror) checkpoints() *driver.Collection { return m.db.Collection(mongo.OwnPrefix) }
+func (c *link) checkpoints() *driver.Collection { return c.db.Collection(mongo.OwnPrefix) }
 
 func (m *mirror) load(ctx context.Context) (s stored, err error) {
 	if err = m.checkpoints().FindOne(ctx, mongo.D("_id", m.Flow)).Decode(&s); errors.Is(err, driver.ErrNoDocuments) {
@@ -62,6 +60,9 @@ func (m *mirror) Load(ctx context.Context) (destination.Checkpoint, error) {
 
 func (m *mirror) Claim(ctx context.Context, owner destination.Owner) (destination.Checkpoint, error) {
 	s, err := m.claim(ctx, owner)
+	if err == nil {
+		err = m.clearSeats(ctx)
+	}
 	if err != nil {
 		return destination.Checkpoint{}, classify(err)
 	}
@@ -90,12 +91,8 @@ func (m *mirror) claim(ctx context.Context, owner destination.Owner) (stored, er
 	case owner.Returning:
 		filter = append(filter, mongo.D("owner", owner.ID)...)
 	}
-	if last.Session != nil {
-		// Otherwise a dead process's transaction holds the checkpoint until it expires.
-		err := m.db.RunCommand(ctx, mongo.D("killSessions", bson.A{last.Session})).Err()
-		if err != nil && !mongo.Forbidden(err) {
-			return last, err
-		}
+	if err := m.endSessions(ctx, last); err != nil {
+		return last, err
 	}
 	var s stored
 	err = m.checkpoints().FindOneAndUpdate(ctx, filter,
@@ -107,57 +104,21 @@ func (m *mirror) claim(ctx context.Context, owner destination.Owner) (stored, er
 	return s, err
 }
 
-// store changes the checkpoint's entries, unless another process has claimed it.
-// It writes even if there are none, so that a transaction and a claim conflict.
-func (m *mirror) store(ctx context.Context, entries destination.Entries) error {
-	set, unset := bson.D{}, bson.D{}
-	for key, value := range entries {
-		if field := "entries." + escapeKey(key); value == nil {
-			unset = append(unset, bson.E{Key: field, Value: 1})
-		} else {
-			set = append(set, bson.E{Key: field, Value: string(value)})
+// endSessions keeps a dead process's transactions from holding their documents until they expire.
+func (m *mirror) endSessions(ctx context.Context, holders ...stored) error {
+	var sessions []bson.Raw
+	for _, h := range holders {
+		if h.Session != nil {
+			sessions = append(sessions, h.Session)
 		}
 	}
-	result, err := m.checkpoints().UpdateOne(ctx, mongo.D("_id", m.Flow, "epoch", m.epoch),
-		mongo.D("$set", set, "$unset", unset, "$inc", mongo.D("writes", int64(1))))
-	switch {
-	case mongo.HasCode(err, tooLarge...):
-		return fault.NeedsPerson.Errorf("the checkpoint has outgrown one document: share the tables between several flows: %w", err)
-	case err == nil && result.MatchedCount == 0:
-		return destination.ErrFenced
+	if sessions == nil {
+		return nil // an empty list would end every session of the user
 	}
-	return err
-}
-
-// fenced runs writes in one transaction with changes to the checkpoint, so that they
-// fail after another claim. A standalone server just gets first, the writes and last in turn.
-func (m *mirror) fenced(ctx context.Context, first, last destination.Entries, write func(context.Context) error) error {
-	if m.client.Standalone() {
-		err := m.store(ctx, first)
-		if err == nil {
-			err = write(ctx)
-		}
-		if err == nil && len(last) > 0 {
-			err = m.store(ctx, last)
-		}
+	if err := m.db.RunCommand(ctx, mongo.D("killSessions", sessions)).Err(); !mongo.Forbidden(err) {
 		return err
 	}
-	if err := m.session.StartTransaction(options.Transaction().SetReadPreference(readpref.Primary())); err != nil {
-		return err
-	}
-	ctx = driver.NewSessionContext(ctx, m.session)
-	entries := destination.Entries{}
-	maps.Copy(entries, first)
-	maps.Copy(entries, last)
-	err := m.store(ctx, entries)
-	if err == nil {
-		err = write(ctx)
-	}
-	if err != nil {
-		_ = m.session.AbortTransaction(ctx)
-		return err
-	}
-	return m.session.CommitTransaction(ctx)
+	return nil
 }
 
 // Commit is always durable: a commit that an election undid could be followed by one that it did not.
@@ -166,6 +127,7 @@ func (m *mirror) Commit(ctx context.Context, changed destination.Entries, _ bool
 	for key := range m.marks {
 		m.changed[key] = nil
 	}
+	maps.Copy(m.changed, m.chunks.takeProgress())
 	maps.Copy(m.changed, changed)
 	if err := m.flush(ctx, m.changed); err != nil {
 		return classify(err)

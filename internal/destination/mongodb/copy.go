@@ -111,7 +111,7 @@ func (m *mirror) Overwrite(ctx context.Context, t *change.Table, o destination.O
 
 // sweep removes the documents that pass the stages, or patches them with fields.
 // That goes through the buffer, so that no transaction outgrows the server's limits.
-func (m *mirror) sweep(ctx context.Context, r *record, v verb, fields []byte, stages ...bson.D) error {
+func (m *lane) sweep(ctx context.Context, r *record, v verb, fields []byte, stages ...bson.D) error {
 	if err := m.flush(ctx, nil); err != nil {
 		return err
 	}
@@ -135,10 +135,4 @@ func (m *mirror) sweep(ctx context.Context, r *record, v verb, fields []byte, st
 		}
 		return cursor.Err()
 	})
-}
-
-// read runs reads that see our last transaction. Across shards, its commit returns before others can.
-func (m *mirror) read(ctx context.Context, read func(context.Context) error) error {
-	_, err := m.client.After(ctx, m.session.OperationTime(), read)
-	return err
 }

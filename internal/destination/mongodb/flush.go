@@ -32,7 +32,7 @@ type refusal struct {
 // place. If the server objects, it removes each key and inserts its document
 // afresh. That copes with a replay, with values that trade places under a unique
 // index, with a shard key, and with field names that a replacement cannot have.
-func (m *mirror) flush(ctx context.Context, entries destination.Entries) error {
+func (m *lane) flush(ctx context.Context, entries destination.Entries) error {
 	m.mark()
 	attempt := func(afresh bool) error {
 		return m.fenced(ctx, m.marks, entries, func(ctx context.Context) error {
@@ -57,7 +57,7 @@ func (m *mirror) flush(ctx context.Context, entries destination.Entries) error {
 
 // writeTable makes the second try itself on a standalone server, where nothing
 // is rolled back. What cannot be repeated gets only that one.
-func (m *mirror) writeTable(ctx context.Context, r *record, afresh bool) error {
+func (m *lane) writeTable(ctx context.Context, r *record, afresh bool) error {
 	alone := m.client.Standalone()
 	err := writer{m, r, afresh || alone && r.once}.write(ctx)
 	if alone && !r.once && isRefusal(err) {
@@ -91,7 +91,7 @@ func explain(err error) error {
 
 // writer sends one collection's ops.
 type writer struct {
-	*mirror
+	*lane
 	*record
 	afresh bool
 }

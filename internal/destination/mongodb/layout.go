@@ -56,17 +56,24 @@ func (m *mirror) newLayout(t *change.Table) (*layout, error) {
 	return l, nil
 }
 
+func (m *mirror) layoutOf(t *change.Table) (*layout, error) {
+	if l, known := m.layouts.Load(t); known {
+		return l.(*layout), nil
+	}
+	return nil, fmt.Errorf("the destination was given rows of %s before its shape", t.Name)
+}
+
 func (l *layout) hasID(row change.Row) bool { return !slices.ContainsFunc(l.id, row.IsAbsent) }
 
 // encodeID adds a document of just the row's _id, and returns its start.
-func (m *mirror) encodeID(l *layout, row change.Row) (int, error) {
+func (m *lane) encodeID(l *layout, row change.Row) (int, error) {
 	start, buf := bsoncore.AppendDocumentStart(m.bytes)
 	buf, err := m.appendID(buf, l, row)
 	m.bytes = mongo.EndDocument(buf, start)
 	return int(start), err
 }
 
-func (m *mirror) appendID(dst []byte, l *layout, row change.Row) ([]byte, error) {
+func (m *lane) appendID(dst []byte, l *layout, row change.Row) ([]byte, error) {
 	switch {
 	case l.twins:
 		m.scratch = row.AppendKey(m.scratch[:0], nil)
@@ -93,7 +100,7 @@ func (m *mirror) appendID(dst []byte, l *layout, row change.Row) ([]byte, error)
 }
 
 // encode adds a document of the row's _id and of the values that are not absent, and returns its start.
-func (m *mirror) encode(l *layout, row change.Row, encoding change.Encoding) (int, error) {
+func (m *lane) encode(l *layout, row change.Row, encoding change.Encoding) (int, error) {
 	var source []byte
 	if l.document >= 0 {
 		source = row.Value(l.document)
@@ -114,9 +121,8 @@ func (m *mirror) encode(l *layout, row change.Row, encoding change.Encoding) (in
 		return 0, err
 	}
 	if l.twins {
-		m.twins++
 		binary.BigEndian.PutUint64(buf[len(buf)-twinSerial:], uint64(m.epoch))
-		binary.BigEndian.PutUint64(buf[len(buf)-twinSerial/2:], m.twins)
+		binary.BigEndian.PutUint64(buf[len(buf)-twinSerial/2:], m.twins.Add(1))
 	}
 	for i := range l.table.Columns {
 		switch c := &l.table.Columns[i]; {

@@ -4,17 +4,18 @@
 // transaction. Those that do not fit are written ahead of it, as everything is on
 // a standalone server, and may then be written again after a crash. That does no
 // harm to an upsert, a patch or a delete by key. A table that has had any other
-// write ahead of the checkpoint is marked, and is copied again.
+// write ahead of the checkpoint is marked, and is copied again. Chunks are always
+// written ahead, several at once.
 package mongodb
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	driver "go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
@@ -37,10 +38,10 @@ type Config struct {
 	Milliseconds bool
 }
 
-// A commit is due at a quarter of these, and past them events are written ahead of it.
+// The most that one transaction holds.
 const (
 	maxBytes = 8 << 20
-	maxOps   = 20_000
+	maxOps   = 40_000
 )
 
 // The server's codes.
@@ -51,26 +52,22 @@ const (
 )
 
 type mirror struct {
-	Config
-	client   *mongo.Client
-	db       *driver.Database
+	// lane is the stream's, whose fence is the checkpoint.
+	*lane
+	chunks   chunks
 	instance string
 
-	session *driver.Session
-	epoch   int64
 	// records holds what is known of each source table, by its entry's key.
 	records map[string]*record
 	// changed holds our own entries that the next commit stores.
 	changed destination.Entries
-	// marks names the tables whose writes since the last commit cannot be repeated.
-	marks destination.Entries
 	// obsolete lists the collections of kept keys to drop after that commit.
 	obsolete []string
-	layouts  map[*change.Table]*layout
+	// layouts has a *layout for each *change.Table. Chunks read it too.
+	layouts sync.Map
 	// described has the flow's collections as the claim or Recall found them, each until it is asked for or changed.
 	described map[string]*mongo.Collection
 
-	buffer
 	committedAt time.Time
 }
 
@@ -83,13 +80,10 @@ func Open(ctx context.Context, config Config) (destination.Mirror, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &mirror{
-		Config: config, client: client, db: client.Database(client.DB, options.Database().SetReadPreference(readpref.Primary())),
-		records: map[string]*record{}, changed: destination.Entries{}, marks: destination.Entries{},
-		layouts: map[*change.Table]*layout{},
-	}
+	shared := &link{Config: config, client: client, db: client.Database(client.DB, options.Database().SetReadPreference(readpref.Primary()))}
+	m := &mirror{records: map[string]*record{}, changed: destination.Entries{}, chunks: chunks{progress: destination.Entries{}}}
 	if m.instance, err = client.Instance(ctx); err == nil {
-		m.session, err = client.StartSession()
+		m.lane, err = shared.newLane(config.Flow, largest)
 	}
 	if err != nil {
 		client.Close()
@@ -110,14 +104,14 @@ func (m *mirror) Instance() string        { return m.instance + m.client.DB }
 func (m *mirror) KeyColumn() string       { return m.ID }
 
 func (m *mirror) Close() {
-	ctx, cancel := mongo.Briefly()
-	defer cancel()
-	m.session.EndSession(ctx)
+	for l := m.lane; l != nil; l = m.chunks.take() {
+		l.close()
+	}
 	m.client.Close()
 }
 
 func (m *mirror) Due(idle bool) bool {
-	return idle || len(m.bytes) >= maxBytes/4 || m.count >= maxOps/4 || time.Since(m.committedAt) >= time.Second
+	return idle || m.fills(usual) || time.Since(m.committedAt) >= time.Second
 }
 
 func (m *mirror) Check(ctx context.Context) (findings []fault.Finding, err error) {

@@ -99,8 +99,9 @@ func (m *mirror) shape(ctx context.Context, before, after *change.Table) (reload
 	if err != nil {
 		return false, err
 	}
-	delete(m.layouts, before)
-	l.record, m.layouts[after] = r, l
+	l.record = r
+	m.layouts.Delete(before)
+	m.layouts.Store(after, l)
 	return reload || made, m.save(r)
 }
 
@@ -243,6 +244,6 @@ func (m *mirror) Remove(ctx context.Context, t *change.Table, drop bool) error {
 		}
 	}
 	m.forget(r)
-	delete(m.layouts, t)
+	m.layouts.Delete(t)
 	return nil
 }
