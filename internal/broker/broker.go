@@ -50,7 +50,7 @@ func (c Connection) Options() ([]kgo.Opt, error) {
 	options := []kgo.Opt{
 		kgo.SeedBrokers(c.Brokers...), kgo.ClientID("tailrace"), kgo.DisableClientMetrics(),
 		// A topic that was just made should not have to wait for its leader to be known.
-		kgo.MetadataMinAge(100 * time.Millisecond),
+		kgo.MetadataMinAge(20 * time.Millisecond),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return 20 * time.Millisecond << min(tries, 6) }),
 	}
 	switch login := (scram.Auth{User: c.User, Pass: c.Password}); {
