@@ -56,16 +56,11 @@ func (c *Cutover) Plan(ctx context.Context) (*destination.Plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		if len(shaped.Markers) > 0 {
-			schema.Left = append(schema.Left, fmt.Sprintf("the deletes of %s: the mirror keeps those rows, marked as deleted", d.Table.Name))
-		}
-		if c.Flow.FilterFor(d.Table) != nil {
-			schema.Left = append(schema.Left, fmt.Sprintf("the rows of %s that its snapshot's filter leaves out", d.Table.Name))
-		}
-		if c.Uncopied(d.Table.Name) {
-			schema.Left = append(schema.Left, fmt.Sprintf("the rows that %s had before the flow began: `tailrace snapshot` copies them", d.Table.Name))
-		}
+		schema.Left = append(schema.Left, c.withheld(d.Table, shaped)...)
 		d.Table = withoutRetyped(d.Table, shaped.Table)
+	}
+	if c.Pipeline.Scripted() {
+		schema.Left = append(schema.Left, "the rows that the flow's script skips, and the values that it replaces")
 	}
 	return c.Finisher.Plan(ctx, schema)
 }

@@ -12,6 +12,7 @@ import (
 // Definer serves `tailrace cutover`. It needs no Attach, and changes nothing.
 type Definer interface {
 	// Define reads the indexes, constraints, defaults and counters of the tables.
+	// Its Left also names all else at the source that holds data, unless another shard carries it.
 	Define(ctx context.Context, tables []*change.Table) (*change.Schema, error)
 	// Writers describes the sessions that write, as far as the user may see them.
 	Writers(ctx context.Context, tables []*change.Table, within time.Duration) (Writers, error)
@@ -23,6 +24,14 @@ type Writers struct {
 	Open []string
 	// Recent have been busy within the time given, and may have written.
 	Recent []string
+}
+
+// LeftTable describes, for a Schema's Left, an ordinary table that the flow does not carry.
+func LeftTable(name change.Name, selected bool) string {
+	if selected {
+		return "table " + name.String() + ", which the flow has not taken up"
+	}
+	return "table " + name.String() + ", which the flow does not select"
 }
 
 var (

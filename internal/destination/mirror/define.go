@@ -137,6 +137,11 @@ func (p *porting) port(ctx context.Context, d change.Definition) (*dialect.Wante
 	t := p.targets[d.Table.Name]
 	rename := func(column string) string { return t.Into[t.Source.Column(column)].Name }
 	w := &dialect.Wanted{Target: t, Definition: change.Definition{Table: d.Table}}
+	for i, into := range t.Into {
+		if into == nil {
+			p.plan.Leave("column %s of %s, which the mirror lacks", t.Source.Columns[i].Name, t.Source.Name)
+		}
+	}
 	if err := p.portColumns(ctx, w, d.Columns); err != nil {
 		return nil, err
 	}

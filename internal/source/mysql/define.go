@@ -67,12 +67,6 @@ func (s *Source) databasesSQL(tables []*change.Table) string {
 	return strings.Join(names, ", ")
 }
 
-// leftSQL lists what the databases have besides tables, as far as the user may see it.
-const leftSQL = `SELECT CONCAT('view ', table_name) FROM information_schema.tables WHERE table_type = 'VIEW' AND table_schema IN (%[1]s)
-	UNION SELECT CONCAT('trigger ', trigger_name, ' on ', event_object_table) FROM information_schema.triggers WHERE trigger_schema IN (%[1]s)
-	UNION SELECT CONCAT(LOWER(routine_type), ' ', routine_name) FROM information_schema.routines WHERE routine_schema IN (%[1]s)
-	UNION SELECT CONCAT('event ', event_name) FROM information_schema.events WHERE event_schema IN (%[1]s)`
-
 // Define implements source.Definer. It goes by SHOW CREATE TABLE, which needs
 // no more than SELECT and has the counter as it is now.
 func (s *Source) Define(ctx context.Context, tables []*change.Table) (*change.Schema, error) {
@@ -90,8 +84,8 @@ func (s *Source) Define(ctx context.Context, tables []*change.Table) (*change.Sc
 			d.read(row[1])
 			out.Tables = append(out.Tables, d.Definition)
 		}
-		left, err := c.Query(fmt.Sprintf(leftSQL, s.databasesSQL(tables)))
-		out.Left = slices.Concat(out.Left, slices.Concat(left...), []string{"accounts and their grants, and any trigger, routine or event that this user may not see"})
+		left, err := s.left(c, tables)
+		out.Left = append(out.Left, left...)
 		return err
 	})
 }

@@ -47,13 +47,14 @@ func idsOf(tables []*change.Table) []string {
 // Define implements source.Definer.
 func (s *Source) Define(ctx context.Context, tables []*change.Table) (*change.Schema, error) {
 	schema := &change.Schema{Engine: "postgres"}
-	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) (err error) {
 		for _, t := range tables {
 			if err := s.define(ctx, tx, t, schema); err != nil {
 				return err
 			}
 		}
-		return tx.QueryRow(ctx, s.leftSQL(), idsOf(tables)).Scan(&schema.Left)
+		schema.Left, err = s.left(ctx, tx, tables)
+		return err
 	})
 	if pg.Code(err) == "42501" {
 		return nil, fault.NeedsPerson.Errorf("the source's counters cannot be read: %w\n  fix: GRANT SELECT ON ALL SEQUENCES IN SCHEMA ... TO %s", err, pg.Quote(s.conn.User))
@@ -199,32 +200,4 @@ func (s *Source) definitionSQL() string {
 		FROM pg_constraint k JOIN pg_class r ON r.oid = k.confrelid
 		WHERE k.conrelid = c.oid AND k.contype = 'f' AND ` + s.since(11, "NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid = c.oid)", "true") + ` ORDER BY k.conname))
 	FROM pg_class c WHERE c.oid = $1::text::oid`
-}
-
-// leftSQL describes what the tables and their schemas have that a change.Schema does not hold.
-func (s *Source) leftSQL() string {
-	ours := func(catalog, oid string) string {
-		return "NOT EXISTS (SELECT FROM pg_depend WHERE classid = '" + catalog + "'::regclass AND objid = " + oid + " AND deptype IN ('e', 'i'))"
-	}
-	return `WITH tables AS (SELECT oid, oid::regclass AS name, relnamespace, relkind, relowner, relacl, relrowsecurity FROM pg_class WHERE oid = ANY ($1::text[]::oid[])),
-		columns AS (SELECT a.*, format('column %I of %s', attname, name) AS label FROM tables JOIN pg_attribute a ON attrelid = tables.oid AND attnum > 0 AND NOT attisdropped)
-	SELECT ARRAY(
-		SELECT CASE relkind WHEN 'v' THEN 'view ' WHEN 'm' THEN 'materialized view ' WHEN 'f' THEN 'foreign table ' ELSE 'sequence ' END || c.oid::regclass FROM pg_class c
-			WHERE relkind IN ('v', 'm', 'f', 'S') AND relnamespace IN (SELECT relnamespace FROM tables) AND ` + ours("pg_class", "c.oid") + `
-				AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_class'::regclass AND refobjid = c.oid)
-		UNION SELECT 'function ' || p.oid::regprocedure FROM pg_proc p WHERE pronamespace IN (SELECT relnamespace FROM tables) AND ` + ours("pg_proc", "p.oid") + `
-		UNION SELECT format('trigger %I on %s', tgname, name) FROM tables JOIN pg_trigger ON tgrelid = tables.oid AND NOT tgisinternal
-		UNION SELECT format('rule %I on %s', rulename, name) FROM tables JOIN pg_rewrite ON ev_class = tables.oid
-		UNION SELECT 'row security of ' || name FROM tables WHERE relrowsecurity
-		UNION SELECT 'partitioning of ' || name || ', and what only its partitions have' FROM tables WHERE relkind = 'p'
-		UNION SELECT format('inheritance of %s from %s', name, inhparent::regclass) FROM tables JOIN pg_inherits ON inhrelid = tables.oid
-		UNION SELECT 'deferral of the primary key of ' || name FROM tables JOIN pg_index ON indrelid = tables.oid AND indisprimary AND NOT indimmediate
-		UNION SELECT format('grants on %s to %s', name, string_agg(DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, ', '))
-			FROM tables, aclexplode(relacl) WHERE grantee <> relowner GROUP BY name
-		UNION SELECT 'grants on ' || label FROM columns WHERE attacl IS NOT NULL
-		UNION SELECT 'comments on ' || name FROM tables JOIN pg_description ON classoid = 'pg_class'::regclass AND objoid = tables.oid
-		UNION SELECT 'the expression that generates ' || label FROM columns WHERE ` + s.since(12, "attgenerated <> ''", "false") + `
-		UNION SELECT format('collation %I of %s', collname, label) FROM columns JOIN pg_type t ON t.oid = atttypid JOIN pg_collation l ON l.oid = attcollation AND l.oid <> typcollation
-		UNION SELECT format('domain %s of %s, with its checks', atttypid::regtype, label) FROM columns JOIN pg_type t ON t.oid = atttypid AND typtype = 'd'
-		ORDER BY 1)`
 }

@@ -1,0 +1,65 @@
+package verify
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+
+	"tailrace/internal/cutover"
+	"tailrace/internal/e2e"
+)
+
+// expectLeft checks all that a cut-over would not carry over, in any order.
+func expectLeft(t *testing.T, f *e2e.Flow, want ...string) {
+	t.Helper()
+	out := f.Start("cutover", "--json").Expect(0)
+	var outcome cutover.Outcome
+	if err := json.NewDecoder(strings.NewReader(out[max(0, strings.Index(out, "{\n")):])).Decode(&outcome); err != nil {
+		t.Fatalf("%v in:\n%s", err, out)
+	}
+	got := slices.Sorted(slices.Values(outcome.Plan.Left))
+	if slices.Sort(want); !slices.Equal(got, want) {
+		t.Fatalf("the cut-over leaves\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+func TestCutoverNamesTheDataThatStaysInPostgres(t *testing.T) {
+	t.Parallel()
+	source := postgresOnly(t)
+	source.exec(`CREATE TABLE files (id int PRIMARY KEY, body oid, secret text, owner text, email text);
+		INSERT INTO files VALUES (1, lo_from_bytea(0, 'a'), 's'), (2, lo_from_bytea(0, 'b'), 's');
+		CREATE UNLOGGED TABLE carts (id int PRIMARY KEY);
+		CREATE TABLE logs (id int) PARTITION BY LIST (id); CREATE TABLE logs_1 PARTITION OF logs FOR VALUES IN (1);
+		CREATE SCHEMA reports; CREATE MATERIALIZED VIEW reports.totals AS SELECT count(*) FROM files;
+		CREATE FOREIGN DATA WRAPPER nothing; CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing; CREATE FOREIGN TABLE reports.rates (n int) SERVER nowhere;
+		CREATE EXTENSION citext; CREATE TABLE jobs (id int PRIMARY KEY); ALTER EXTENSION citext ADD TABLE jobs;
+		CREATE TEMPORARY TABLE scratch (id int)`)
+	f := e2e.NewFlow(t, source.url, sqlite(t).url, "source.exclude [logs]", "source.exclude_columns [files.secret]",
+		"transform.mask {files.owner: redact, files.email: hash}", "destination.drift ignore")
+	f.CatchUp()
+	source.exec("ALTER TABLE files ADD size int; CREATE TABLE late (id int PRIMARY KEY)")
+	f.CatchUp()
+	expectLeft(t, f, "2 large objects",
+		"table public.carts, which is unlogged",
+		"table public.logs, which the flow does not select",
+		"table public.late, which the flow has not taken up",
+		"table public.jobs, which belongs to extension citext",
+		"materialized view reports.totals", "foreign table reports.rates",
+		"column secret of public.files, which source.exclude_columns leaves out",
+		"the values of column owner of public.files, which a transform replaces",
+		"the values of column email of public.files, which a transform replaces",
+		"column size of public.files, which the mirror lacks")
+}
+
+func TestCutoverNamesTheDataThatStaysInMySQL(t *testing.T) {
+	t.Parallel()
+	source, mirror := mysql(t), sqlite(t)
+	source.exec(`CREATE TABLE old (id int PRIMARY KEY) ENGINE MyISAM; CREATE TABLE hot (id int PRIMARY KEY) ENGINE MEMORY;
+		CREATE TABLE logs (id int PRIMARY KEY); INSERT INTO old VALUES (1); INSERT INTO hot VALUES (2)`)
+	f := e2e.NewFlow(t, source.url, mirror.url, "source.exclude [logs]")
+	f.CatchUp()
+	mirror.expect(t, "SELECT old.id, hot.id FROM old, hot", "1|2")
+	expectLeft(t, f, "table logs, which the flow does not select",
+		"accounts and their grants, and any table, trigger, routine or event that this user may not see")
+}
