@@ -182,12 +182,19 @@ func (s *Source) detailRelations(ctx context.Context, tx querier, c *catalog, al
 	return err
 }
 
+// notNullSQL tells whether the column a holds no NULL. From PostgreSQL 18 attnotnull
+// is also set by a constraint that is NOT VALID, which older rows need not obey.
+func (s *Source) notNullSQL() string {
+	return "a.attnotnull" + s.since(18, ` AND (a.attrelid, a.attnum) NOT IN (
+		SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated)`, "")
+}
+
 func (s *Source) queueAttributes(b *pgx.Batch, c *catalog, oids []uint32) {
 	generated := s.since(12, "a.attgenerated::text", "''")
 	var oid uint32
 	var a attribute
 	queueEach(b, `
-		SELECT a.attrelid, a.attnum, a.attname::text, a.atttypid, a.atttypmod, a.attnotnull, a.xmin::text::int8,
+		SELECT a.attrelid, a.attnum, a.attname::text, a.atttypid, a.atttypmod, `+s.notNullSQL()+`, a.xmin::text::int8,
 			`+s.since(11, "a.atthasmissing", "false")+`, `+generated+`, coalesce(d.oid, 0),
 			CASE WHEN a.attcollation IN (0, 100) THEN '' ELSE (SELECT format('%s.%I', collnamespace::regnamespace, collname)
 				FROM pg_collation WHERE oid = a.attcollation) END,

@@ -141,7 +141,7 @@ func (d *decoder) row(kind byte, c *cursor) error {
 	b := d.batch
 	at := len(b.Buf)
 	b.Buf = append(b.Buf, c.rest...)
-	e := change.Event{Table: r.table}
+	e, keyOnly := change.Event{Table: r.table}, false
 	for at < len(b.Buf) {
 		ref := b.StartRow()
 		switch b.Buf[at] {
@@ -152,8 +152,8 @@ func (d *decoder) row(kind byte, c *cursor) error {
 			e.Old = ref
 			at = d.tuple(r, at+1, change.Null)
 		case 'K':
-			// A key is never NULL, so here NULL stands for a column that is not sent.
-			e.Old = ref
+			// Outside the key, NULL stands for a column that is not sent.
+			e.Old, keyOnly = ref, true
 			at = d.tuple(r, at+1, change.Absent)
 		default:
 			at = -1
@@ -172,6 +172,10 @@ func (d *decoder) row(kind byte, c *cursor) error {
 	default:
 		return errMalformed
 	}
+	if keyOnly && !r.identifies(b.Old(&e)) {
+		d.add(change.Event{Table: r.table, Op: change.Unlogged})
+		return nil
+	}
 	if r.enums != nil && e.New != 0 {
 		if err := d.tellLabels(r, e.New); err != nil {
 			return err
@@ -182,6 +186,16 @@ func (d *decoder) row(kind byte, c *cursor) error {
 	}
 	d.add(e)
 	return nil
+}
+
+// identifies reports whether an old key names one row. It does not if it has a NULL: see nullableIdentity.
+func (r *streamed) identifies(key change.Row) bool {
+	for i, c := range r.described.Columns {
+		if c.Identity && i < r.sent && key.IsAbsent(i) {
+			return false
+		}
+	}
+	return true
 }
 
 // tuple adds the spans of the tuple at that offset of the buffer, and returns where it ends, or -1.

@@ -164,9 +164,10 @@ func actionSQL(code string) string {
 }
 
 // definitionSQL reads one table. A generated column is left plain, since none can be made of a column that exists.
+// A NOT NULL that is not validated becomes a check, which a mirror of any version can leave unvalidated too.
 func (s *Source) definitionSQL() string {
 	return `SELECT json_build_object(
-	'columns', ARRAY(SELECT json_build_object('name', a.attname, 'notnull', a.attnotnull OR t.typnotnull,
+	'columns', ARRAY(SELECT json_build_object('name', a.attname, 'notnull', ` + s.notNullSQL() + ` OR t.typnotnull,
 			'identity', CASE a.attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END,
 			'default', CASE WHEN d.oid IS NOT NULL THEN json_build_object('sql', pg_get_expr(d.adbin, c.oid), ` + usesSQL("('pg_attrdef'::regclass, d.oid)") + `)
 				WHEN t.typdefaultbin IS NOT NULL THEN json_build_object('sql', pg_get_expr(t.typdefaultbin, 0)) END,
@@ -191,8 +192,10 @@ func (s *Source) definitionSQL() string {
 					AND (i.indimmediate OR i.indisprimary) AND x.relam = (SELECT oid FROM pg_am WHERE amname = 'btree') ORDER BY p.n))
 		FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid LEFT JOIN pg_constraint k ON k.conindid = x.oid AND k.conrelid = c.oid AND k.contype IN ('p', 'u', 'x')
 		WHERE i.indrelid = c.oid AND i.indisvalid ORDER BY x.relname),
-	'checks', ARRAY(SELECT json_build_object('name', k.conname, 'sql', pg_get_constraintdef(k.oid), ` + usesSQL("('pg_constraint'::regclass, k.oid)") + `)
-		FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'c' ORDER BY k.conname),
+	'checks', ARRAY(SELECT json_build_object('name', k.conname, ` + usesSQL("('pg_constraint'::regclass, k.oid)") + `,
+			'sql', CASE k.contype WHEN 'c' THEN pg_get_constraintdef(k.oid)
+				ELSE format('CHECK ((%I IS NOT NULL)) NOT VALID', (` + columnsSQL("c.oid", "k.conkey") + `)[1]) END)
+		FROM pg_constraint k WHERE k.conrelid = c.oid AND (k.contype = 'c' OR k.contype = 'n' AND NOT k.convalidated) ORDER BY k.conname),
 	'foreignkeys', ARRAY(SELECT json_build_object('name', k.conname, 'parent', ` + nameSQL("r.relnamespace", "r.relname") + `,
 			'columns', ` + columnsSQL("c.oid", "k.conkey") + `, 'parentcolumns', ` + columnsSQL("r.oid", "k.confkey") + `,
 			'ondelete', ` + actionSQL("k.confdeltype") + `, 'onupdate', ` + actionSQL("k.confupdtype") + `, 'deferred', k.condeferred,

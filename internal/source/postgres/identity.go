@@ -27,10 +27,23 @@ func (r *relation) identityColumns() []string {
 	return nil
 }
 
+// nullableIdentity returns a column of the identity's index that may hold NULL, or "". Rows that do
+// are alike in the log. PostgreSQL 18 takes such an index if the column's NOT NULL is NOT VALID.
+func (r *relation) nullableIdentity() string {
+	if r.identity == "i" && r.identityIndex != nil {
+		for _, name := range r.identityIndex.columns {
+			if !r.attribute(name).notNull {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
 // declaredKey returns the key that a root has of its own. It is the replica
 // identity where that is an index, since the log has no other old values.
 func (r *relation) declaredKey() *index {
-	if r.identity == "i" && r.identityIndex != nil && (!r.partitioned() || r.primary == nil) {
+	if r.identity == "i" && r.identityIndex != nil && r.nullableIdentity() == "" && (!r.partitioned() || r.primary == nil) {
 		return r.identityIndex
 	}
 	return r.primary
@@ -126,11 +139,14 @@ func (s *Source) obstacles(root *relation, user string) (found []fault.Finding) 
 		}
 	}
 	for _, leaf := range root.leaves {
-		switch {
+		switch nullable := leaf.nullableIdentity(); {
 		case leaf.kind == "f":
 			add("detach it"+orExclude, "the partition %s is a foreign table, whose changes are not in the log", leaf.name)
 		case !leaf.logged:
 			add("ALTER TABLE "+quoteName(leaf.name)+" SET LOGGED;"+orExclude, "%s is unlogged, so its changes are not in the log", leaf.name)
+		case nullable != "":
+			add("fill in the NULLs and run ALTER TABLE "+quoteName(leaf.name)+" ALTER "+pg.Quote(nullable)+" SET NOT NULL; or run "+identityFull(leaf)+orExclude,
+				"the replica identity of %s has the column %s, which may hold NULL since its NOT NULL is not validated", leaf.name, nullable)
 		case !leaf.full() && (key == nil || !contains(leaf.identityColumns(), key)):
 			add(identityFull(leaf)+orExclude, "the replica identity of the partition %s does not identify a row in all of %s", leaf.name, root.name)
 		case key == nil && s.version < 18:

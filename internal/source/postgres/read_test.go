@@ -128,3 +128,23 @@ func TestRoundTrips(t *testing.T) {
 		}
 	}
 }
+
+// No range holds a row whose key is NULL.
+func TestKeyUnderAnUnvalidatedNotNullIsNotSplit(t *testing.T) {
+	server := pgtest.Shared(t)
+	if server.Version < 18 {
+		t.Skip("NOT NULL ... NOT VALID needs PostgreSQL 18")
+	}
+	db := pgtest.Database(t, server)
+	db.Exec(`CREATE TABLE t (id int UNIQUE); INSERT INTO t VALUES (1), (2), (NULL); ALTER TABLE t ADD NOT NULL id NOT VALID`)
+	s, _ := reader(t, db.URL)
+	s.cfg.Selection.Keys = map[string][]string{"t": {"id"}}
+	for _, want := range []source.Cursor{"", `["1"]`} {
+		tables, err := s.Tables(t.Context())
+		testenv.Must(t, err)
+		if got, err := s.Split(t.Context(), tables[0], "", 1); got != want || err != nil {
+			t.Errorf("the split gives %q, %v, want %q", got, err, want)
+		}
+		db.Exec(`DELETE FROM t WHERE id IS NULL; ALTER TABLE t ALTER id SET NOT NULL`)
+	}
+}

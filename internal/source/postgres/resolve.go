@@ -110,7 +110,7 @@ func (s *Source) Resolve(ctx context.Context, logged, current, surveyed *change.
 	switch {
 	case sameColumns(columns, current.Columns, !partition):
 	case now != nil && sameColumns(columns, now.Columns, !partition):
-		shape.Columns = now.Columns
+		shape.Columns = stillNullable(now, current)
 	default:
 		shape.Columns, r.Damage = inferColumns(columns, current, now, !partition)
 	}
@@ -150,6 +150,16 @@ func sameColumns(logged, known []change.Column, ordered bool) bool {
 		last = i
 	}
 	return true
+}
+
+// stillNullable returns the catalog's columns, less any NOT NULL that they have gained. The
+// stream may have NULLs to come, so that waits for a survey, which is adopted past them.
+func stillNullable(now, current *change.Table) []change.Column {
+	columns := slices.Clone(now.Columns)
+	for i, from := range now.Ancestors(current) {
+		columns[i].NotNull = columns[i].NotNull && (from < 0 || current.Columns[from].NotNull)
+	}
+	return columns
 }
 
 // inferColumns gives IDs to the columns of a shape that the catalog has already
