@@ -49,9 +49,7 @@ func (m *mirror) Plan(ctx context.Context, schema *change.Schema) (*destination.
 		mirror: m, plan: &destination.Plan{Steps: []destination.Step{}, Left: []string{}}, native: db.Engine() == schema.Engine,
 		targets: map[change.Name]*dialect.Target{}, taken: map[change.Name]bool{},
 	}
-	if err := m.describeAll(ctx); err != nil {
-		return nil, err
-	}
+	// Recall has read the layouts, and the plan's steps will outdate them.
 	defer clear(m.described)
 	for _, d := range schema.Tables {
 		target, err := m.locate(ctx, d.Table)

@@ -129,6 +129,12 @@ func (d database) hammer(t *testing.T, next func(n int) string) (stop func()) {
 	return stop
 }
 
+// cutOverRunning cuts over a flow that runs, which saves the wait for a stopped one to come back.
+func cutOverRunning(f *e2e.Flow, source *pgtest.DB) {
+	f.Start("run").UntilStreaming(source)
+	f.Start("cutover", "--yes", "--quiet-for", "1ms").Expect(0, "ready")
+}
+
 // compare runs verify, and returns its report.
 func compare(t *testing.T, f *e2e.Flow, status int) (report verify.Report) {
 	t.Helper()

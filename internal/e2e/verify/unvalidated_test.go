@@ -9,21 +9,22 @@ import (
 )
 
 // withUnvalidated returns a source whose column t.v holds NULLs under a NOT NULL.
-func withUnvalidated(t *testing.T) database {
+func withUnvalidated(t *testing.T) (database, *pgtest.DB) {
 	t.Parallel()
 	if pgtest.Shared(t).Version < 18 {
 		t.Skip("NOT NULL ... NOT VALID needs PostgreSQL 18")
 	}
-	source := postgresOnly(t)
+	source, db := postgres(t)
 	source.exec(`CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE); INSERT INTO t VALUES (1, NULL), (2, NULL), (3, 3);
 		ALTER TABLE t ADD CONSTRAINT has_v NOT NULL v NOT VALID`)
-	return source
+	return source, db
 }
 
 const rowsOfT = "SELECT id, coalesce(v, -1) FROM t ORDER BY id"
 
 func TestMirrorGetsNotNullOnceItIsValidated(t *testing.T) {
-	source, mirror := withUnvalidated(t), sqlite(t)
+	source, _ := withUnvalidated(t)
+	mirror := sqlite(t)
 	f := e2e.NewFlow(t, source.url, mirror.url, "destination.not_null true")
 	f.CatchUp()
 	expectFindings(t, compare(t, f, 0))
@@ -34,10 +35,11 @@ func TestMirrorGetsNotNullOnceItIsValidated(t *testing.T) {
 }
 
 func TestCutoverKeepsNotNullUnvalidated(t *testing.T) {
-	source, mirror := withUnvalidated(t), postgresOnly(t)
+	source, db := withUnvalidated(t)
+	mirror := postgresOnly(t)
 	f := e2e.NewFlow(t, source.url, mirror.url)
 	f.CatchUp()
-	f.Start("cutover", "--yes", "--quiet-for", "1ms").Expect(0, "ready")
+	cutOverRunning(f, db)
 	mirror.expect(t, rowsOfT, "1|-1", "2|-1", "3|3")
 	if err := mirror.try("INSERT INTO t VALUES (4, NULL)"); err == nil || !strings.Contains(err.Error(), "has_v") {
 		t.Fatalf("a new NULL gets %v", err)
@@ -45,7 +47,7 @@ func TestCutoverKeepsNotNullUnvalidated(t *testing.T) {
 }
 
 func TestEnvelopeKeepsNullsUntilNotNullIsValidated(t *testing.T) {
-	source := withUnvalidated(t)
+	source, _ := withUnvalidated(t)
 	f := e2e.NewFlow(t, source.url, "stdout:", "destination.envelope debezium", "destination.debezium.schemas values")
 	f.StartCatchingUp().Expect(0, `"after":{"id":1,"v":null}`, `"optional":true,"field":"v"`)
 	// The new column has the stream consult the catalog, which is past the validation by then.
@@ -56,7 +58,8 @@ func TestEnvelopeKeepsNullsUntilNotNullIsValidated(t *testing.T) {
 }
 
 func TestIndexThatMayHoldNullsIsNoKey(t *testing.T) {
-	source, mirror := withUnvalidated(t), sqlite(t)
+	source, _ := withUnvalidated(t)
+	mirror := sqlite(t)
 	f := e2e.NewFlow(t, source.url, mirror.url)
 	f.CatchUp()
 	if err := source.try("ALTER TABLE t REPLICA IDENTITY USING INDEX t_v_key"); err != nil {

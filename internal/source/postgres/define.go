@@ -47,11 +47,13 @@ func idsOf(tables []*change.Table) []string {
 // Define implements source.Definer.
 func (s *Source) Define(ctx context.Context, tables []*change.Table) (*change.Schema, error) {
 	schema := &change.Schema{Engine: "postgres"}
-	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) (err error) {
-		for _, t := range tables {
-			if err := s.define(ctx, tx, t, schema); err != nil {
-				return err
-			}
+	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+		found, err := s.readDefinitions(ctx, tx, tables)
+		if err != nil {
+			return err
+		}
+		for i, t := range tables {
+			found[i].addTo(schema, t)
 		}
 		schema.Left, err = s.left(ctx, tx, tables)
 		return err
@@ -75,15 +77,41 @@ type definition struct {
 	ForeignKeys []change.ForeignKey
 }
 
-func (s *Source) define(ctx context.Context, tx pgx.Tx, t *change.Table, schema *change.Schema) error {
-	var text []byte
-	if err := tx.QueryRow(ctx, s.definitionSQL(), t.ID).Scan(&text); err != nil {
-		return err
+// readDefinitions takes two round trips, however many the tables.
+func (s *Source) readDefinitions(ctx context.Context, tx querier, tables []*change.Table) ([]definition, error) {
+	texts := map[string]string{}
+	var id, text string
+	if err := forEach(ctx, tx, s.definitionSQL(), []any{idsOf(tables)}, []any{&id, &text}, func() { texts[id] = text }); err != nil {
+		return nil, err
 	}
-	var found definition
-	if err := json.Unmarshal(text, &found); err != nil {
-		return err
+	found := make([]definition, len(tables))
+	var b pgx.Batch
+	for i, t := range tables {
+		if texts[t.ID] == "" {
+			return nil, fault.NeedsPerson.Errorf("%s has been dropped or replaced at the source: run the flow until it has caught up, and cut over again", t.Name)
+		}
+		if err := json.Unmarshal([]byte(texts[t.ID]), &found[i]); err != nil {
+			return nil, err
+		}
+		found[i].queueValues(&b, t)
 	}
+	return found, tx.SendBatch(ctx, &b).Close()
+}
+
+// queueValues asks for what the catalog does not hold: the counters, and the values of constant defaults.
+func (found *definition) queueValues(b *pgx.Batch, t *change.Table) {
+	for _, c := range found.Columns {
+		for i, sequence := range c.Draws {
+			queueEach(b, "SELECT (last_value::numeric + is_called::int * $1::int8)::text FROM "+quoteName(sequence.Name),
+				[]any{sequence.Step}, []any{&c.Draws[i].Next}, func() {})
+		}
+		if i := t.Column(c.Name); c.Default != nil && i >= 0 {
+			translate(b, c.Default, t.Columns[i])
+		}
+	}
+}
+
+func (found *definition) addTo(schema *change.Schema, t *change.Table) {
 	d := change.Definition{Table: t, Indexes: found.Indexes, Checks: found.Checks, ForeignKeys: found.ForeignKeys}
 	for _, c := range found.Columns {
 		if c.Type != nil {
@@ -92,20 +120,11 @@ func (s *Source) define(ctx context.Context, tx pgx.Tx, t *change.Table, schema 
 			}
 		}
 		for _, sequence := range c.Draws {
-			err := tx.QueryRow(ctx, "SELECT (last_value::numeric + is_called::int * $1::int8)::text FROM "+quoteName(sequence.Name), sequence.Step).Scan(&sequence.Next)
-			if err != nil {
-				return err
-			}
 			if c.Identity != "" || drawsOnly.MatchString(c.Default.SQL) {
 				c.Counter = &sequence
 			}
 			if c.Identity == "" && !slices.Contains(schema.Sequences, sequence) {
 				schema.Sequences = append(schema.Sequences, sequence)
-			}
-		}
-		if i := t.Column(c.Name); c.Default != nil && i >= 0 {
-			if err := translate(ctx, tx, c.Default, t.Columns[i]); err != nil {
-				return err
 			}
 		}
 		d.Columns = append(d.Columns, c.ColumnDefinition)
@@ -114,7 +133,6 @@ func (s *Source) define(ctx context.Context, tx pgx.Tx, t *change.Table, schema 
 		d.Checks[i].Bounds = source.Bounds(t, strings.TrimPrefix(check.SQL, "CHECK "))
 	}
 	schema.Tables = append(schema.Tables, d)
-	return nil
 }
 
 var (
@@ -124,21 +142,21 @@ var (
 	random    = regexp.MustCompile(`^(\w+\.)?(gen_random_uuid|uuidv4|uuid_generate_v4)\(\)$`)
 )
 
-// translate tells other engines what a default means, if that is plain.
-func translate(ctx context.Context, tx pgx.Tx, d *change.Default, c change.Column) error {
+// translate tells other engines what a default means, if that is plain. A constant is known once the batch has run.
+func translate(b *pgx.Batch, d *change.Default, c change.Column) {
 	switch {
 	case present.MatchString(d.SQL) && (c.Kind == change.Date || strings.HasPrefix(string(c.Kind), "timestamp") && d.SQL != "CURRENT_DATE"):
 		d.Meaning = change.Now
 	case random.MatchString(d.SQL):
 		d.Meaning = change.RandomUUID
 	case constant.MatchString(d.SQL) && len(d.Needs) == 0:
-		result := tx.Conn().PgConn().ExecParams(ctx, "SELECT ("+d.SQL+")::"+c.Native, nil, nil, nil, nil).Read()
-		if result.Err != nil {
-			return result.Err
-		}
-		d.Constant = new(string(result.Rows[0][0]))
+		b.Queue("SELECT (" + d.SQL + ")::" + c.Native).Query(func(rows pgx.Rows) error {
+			for rows.Next() {
+				d.Constant = new(string(rows.RawValues()[0]))
+			}
+			return rows.Err()
+		})
 	}
-	return nil
 }
 
 // usesSQL gives the fields of a change.Expression that some objects' dependencies tell.
@@ -163,10 +181,10 @@ func actionSQL(code string) string {
 	return "CASE " + code + " WHEN 'r' THEN 'RESTRICT' WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'd' THEN 'SET DEFAULT' ELSE 'NO ACTION' END"
 }
 
-// definitionSQL reads one table. A generated column is left plain, since none can be made of a column that exists.
+// definitionSQL reads the given tables. A generated column is left plain, since none can be made of a column that exists.
 // A NOT NULL that is not validated becomes a check, which a mirror of any version can leave unvalidated too.
 func (s *Source) definitionSQL() string {
-	return `SELECT json_build_object(
+	return `SELECT c.oid::text, json_build_object(
 	'columns', ARRAY(SELECT json_build_object('name', a.attname, 'notnull', ` + s.notNullSQL() + ` OR t.typnotnull,
 			'identity', CASE a.attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END,
 			'default', CASE WHEN d.oid IS NOT NULL THEN json_build_object('sql', pg_get_expr(d.adbin, c.oid), ` + usesSQL("('pg_attrdef'::regclass, d.oid)") + `)
@@ -202,5 +220,5 @@ func (s *Source) definitionSQL() string {
 			'sql', substring(pg_get_constraintdef(k.oid) FROM '\) ((?:MATCH|ON|DEFERRABLE|NOT) .*|DEFERRABLE)$'))
 		FROM pg_constraint k JOIN pg_class r ON r.oid = k.confrelid
 		WHERE k.conrelid = c.oid AND k.contype = 'f' AND ` + s.since(11, "NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid = c.oid)", "true") + ` ORDER BY k.conname))
-	FROM pg_class c WHERE c.oid = $1::text::oid`
+	FROM pg_class c WHERE c.oid = ANY ($1::text[]::oid[])`
 }

@@ -198,8 +198,10 @@ func (c *conn) rowType(ctx context.Context, fields string) (rowType, error) {
 	return c.rowTypes[fields], err
 }
 
-func (c *conn) Close() {
+func (c *conn) Close() { hangUp(c.pg) }
+
+func hangUp(raw *pgconn.PgConn) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_ = c.pg.Close(ctx) // the server rolls back however the connection ends
+	_ = raw.Close(ctx) // the server rolls back however the connection ends
 }

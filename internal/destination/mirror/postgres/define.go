@@ -2,9 +2,11 @@ package postgres
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -25,31 +27,35 @@ func (db *Database) ExpectNoWrites() { db.idle = true }
 func (db *Database) WillWrite(l *dialect.Layout) { db.silence(l) }
 
 // Script implements dialect.Finisher.
-func (db *Database) Script(ctx context.Context, statements []string) error {
+func (db *Database) Script(ctx context.Context, statements []string) (err error) {
 	// A connection of its own has the planner's usual freedom.
-	conn, err := pgconn.ConnectConfig(ctx, &db.config.Config)
-	if err != nil {
-		return pg.Classify(end, err)
+	if db.scripts == nil || db.scripts.IsClosed() {
+		if db.scripts, err = pgconn.ConnectConfig(ctx, &db.config.Config); err != nil {
+			return pg.Classify(end, err)
+		}
 	}
-	defer conn.Close(ctx)
-	err = conn.Exec(ctx, strings.Join(statements, ";\n")).Close()
+	err = db.scripts.Exec(ctx, strings.Join(statements, ";\n")).Close()
 	if cause, ok := errors.AsType[*pgconn.PgError](err); ok {
 		err = detailed(cause)
 	}
 	return pg.Classify(end, err)
 }
 
-// presentSQL names what the database has, as finishing.has expects.
+// presentSQL names what the database has, as finishing.has expects, and which of a list of types and one of sequences.
 const presentSQL = `SELECT o.type || ' ' || o.identity FROM (
 		SELECT tableoid, oid FROM pg_proc UNION ALL SELECT tableoid, oid FROM pg_operator UNION ALL SELECT tableoid, oid FROM pg_opclass
 		UNION ALL SELECT tableoid, oid FROM pg_collation UNION ALL SELECT tableoid, oid FROM pg_type UNION ALL SELECT tableoid, oid FROM pg_ts_config
-	) AS every (class, id), pg_identify_object(class, id, 0) o WHERE id >= 16384`
+	) AS every (class, id), pg_identify_object(class, id, 0) o WHERE id >= 16384
+	UNION ALL SELECT 'schema ' || nspname FROM pg_namespace
+	UNION ALL SELECT 'TYPE ' || name FROM json_array_elements_text($1) AS name WHERE to_regtype(name) IS NOT NULL
+	UNION ALL SELECT 'SEQUENCE ' || name FROM json_array_elements_text($2) AS name WHERE to_regclass(name) IS NOT NULL`
 
-// tableHasSQL does the same for one table.
-const tableHasSQL = `SELECT 'constraint ' || conname FROM pg_constraint WHERE conrelid = $1::regclass
-	UNION ALL SELECT 'default ' || attname FROM pg_attribute WHERE attrelid = $1::regclass AND (atthasdef OR attidentity <> '')
-	UNION ALL SELECT 'trigger ' || tgname FROM pg_trigger WHERE tgrelid = $1::regclass
-	UNION ALL SELECT 'definition ' || pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = $1::regclass`
+// tablesHaveSQL does the same for each table of a list, which it gives by position.
+const tablesHaveSQL = `SELECT w.n - 1, has.name FROM json_array_elements_text($1) WITH ORDINALITY w (name, n), LATERAL (
+		SELECT unnest(ARRAY['constraint ' || conname, 'definition ' || pg_get_constraintdef(oid)]) FROM pg_constraint WHERE conrelid = w.name::regclass
+		UNION ALL SELECT 'default ' || attname FROM pg_attribute WHERE attrelid = w.name::regclass AND (atthasdef OR attidentity <> '')
+		UNION ALL SELECT 'trigger ' || tgname FROM pg_trigger WHERE tgrelid = w.name::regclass
+	) AS has (name)`
 
 // finishing is one call of Finish.
 type finishing struct {
@@ -63,23 +69,14 @@ type finishing struct {
 // Finish implements dialect.Finisher.
 func (db *Database) Finish(ctx context.Context, schema *change.Schema, tables []*dialect.Wanted, plan *destination.Plan) error {
 	f := &finishing{Database: db, plan: plan, native: schema.Engine == db.Engine(), has: map[*dialect.Wanted]map[string]bool{}}
-	if err := f.look(ctx, nil, presentSQL); err != nil {
+	if err := f.look(ctx, schema, tables); err != nil {
 		return err
 	}
-	for _, t := range tables {
-		if err := f.look(ctx, t, tableHasSQL, db.qualified(t.Name)); err != nil {
-			return err
-		}
-	}
 	for _, e := range schema.Enums {
-		if err := f.create(ctx, "TYPE", "to_regtype", e.Name, "AS ENUM ("+dialect.List(e.Labels, pg.Literal)+")"); err != nil {
-			return err
-		}
+		f.create("TYPE", e.Name, "AS ENUM ("+dialect.List(e.Labels, pg.Literal)+")")
 	}
 	for _, s := range schema.Sequences {
-		if err := f.create(ctx, "SEQUENCE", "to_regclass", s.Name, s.Options); err != nil {
-			return err
-		}
+		f.create("SEQUENCE", s.Name, s.Options)
 		name := pg.Literal(db.qualified(s.Name))
 		plan.Add("set sequence "+s.Name.String(), advanceSQL(name, s, ""))
 	}
@@ -102,28 +99,51 @@ func (db *Database) Finish(ctx context.Context, schema *change.Schema, tables []
 	return nil
 }
 
-func (f *finishing) look(ctx context.Context, t *dialect.Wanted, sql string, args ...string) error {
-	rows, err := f.Query(ctx, sql, args...)
-	f.has[t] = map[string]bool{}
+// look fills has, in a few round trips however many the tables.
+func (f *finishing) look(ctx context.Context, schema *change.Schema, tables []*dialect.Wanted) error {
+	rows, err := f.Query(ctx, presentSQL,
+		nameList(f.Database, schema.Enums, func(e change.Enum) change.Name { return e.Name }),
+		nameList(f.Database, schema.Sequences, func(s change.Sequence) change.Name { return s.Name }))
+	if err != nil {
+		return err
+	}
+	f.has[nil] = map[string]bool{}
 	for _, row := range rows {
-		f.has[t][row[0]] = true
+		f.has[nil][row[0]] = true
+	}
+	byPosition := map[string]map[string]bool{}
+	for i, t := range tables {
+		f.has[t] = map[string]bool{}
+		byPosition[strconv.Itoa(i)] = f.has[t]
+	}
+	rows, err = f.Query(ctx, tablesHaveSQL, nameList(f.Database, tables, func(t *dialect.Wanted) change.Name { return t.Name }))
+	for _, row := range rows {
+		byPosition[row[0]][row[1]] = true
 	}
 	return err
 }
 
-// create makes a type or a sequence under the source's name, which defaults and checks go by.
-func (f *finishing) create(ctx context.Context, kind, finder string, name change.Name, definition string) error {
-	found, err := f.Query(ctx, "SELECT WHERE "+finder+"($1) IS NOT NULL", f.qualified(name))
-	if err != nil || len(found) > 0 {
-		return err
+// nameList returns the quoted names of some things as a JSON array.
+func nameList[T any](db *Database, things []T, name func(T) change.Name) string {
+	quoted := make([]string, len(things))
+	for i, thing := range things {
+		quoted[i] = db.qualified(name(thing))
 	}
-	sql := []string{"CREATE " + kind + " " + f.qualified(name) + " " + definition}
-	exists, err := f.hasSchema(ctx, name.Schema)
-	if !exists {
+	list, _ := json.Marshal(quoted) // strings always encode
+	return string(list)
+}
+
+// create makes a type or a sequence under the source's name, which defaults and checks go by.
+func (f *finishing) create(kind string, name change.Name, definition string) {
+	what := kind + " " + f.qualified(name)
+	if f.has[nil][what] {
+		return
+	}
+	sql := []string{"CREATE " + what + " " + definition}
+	if !f.has[nil]["schema "+f.Fold(name.Schema)] {
 		sql = slices.Insert(sql, 0, "CREATE SCHEMA IF NOT EXISTS "+f.Quote(name.Schema))
 	}
 	f.plan.Add("create "+strings.ToLower(kind)+" "+name.String(), sql...)
-	return err
 }
 
 // advanceSQL sets a sequence to the furthest of the source's counter, its own, and what follows the last key.

@@ -35,6 +35,8 @@ type Database struct {
 	config *pgx.ConnConfig
 	// readers is nil until the first Hold.
 	readers *pgxpool.Pool
+	// scripts is nil until the first Script.
+	scripts *pgconn.PgConn
 	flow    string
 	// tag is the application_name of the connections that write for the flow.
 	tag string
@@ -91,6 +93,9 @@ func Open(ctx context.Context, url, flow string) (dialect.Database, error) {
 func (db *Database) Close() {
 	if db.conn.Close(); db.readers != nil {
 		db.readers.Close()
+	}
+	if db.scripts != nil {
+		hangUp(db.scripts)
 	}
 }
 

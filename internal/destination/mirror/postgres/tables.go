@@ -50,17 +50,9 @@ type description struct {
 
 // Describe implements dialect.Tables.
 func (db *Database) Describe(ctx context.Context, names ...change.Name) ([]*dialect.Layout, error) {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = db.qualified(name)
-	}
-	list, err := json.Marshal(quoted)
-	if err != nil {
-		return nil, err
-	}
 	// As the catalog grows the server would take to planning this each time, which costs four times its running.
 	db.often(nil, "SET plan_cache_mode = force_generic_plan")
-	db.often(nil, describeSQL, string(list))
+	db.often(nil, describeSQL, nameList(db, names, func(n change.Name) change.Name { return n }))
 	db.often(nil, "RESET plan_cache_mode")
 	rows, err := db.syncFor(ctx, len(db.awaited)-2)
 	if err != nil {
