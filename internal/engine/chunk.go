@@ -113,14 +113,14 @@ func (s *session) startRead(ctx context.Context, chunks []*chunk) {
 	}
 	ch := chunks[0]
 	keys, bounded, refresh := ch.Range, ch.bounded, ch.table.Copy.Refresh
-	keys.Filter = ch.table.Copy.Filter
+	keys.Filter, keys.Surveyed = ch.table.Copy.Filter, ch.table.Surveyed
 	rows := s.pace.chunkRows(cmp.Or(ch.copy.rows, firstChunkRows), s.cfg.Workers)
 	read := func() (_ source.View, err error) {
 		switch {
 		case len(chunks) > 1 || ch.whole && !ch.shape.Keyless():
 			return s.readTogether(readCtx, chunks)
 		case keys.Filter != nil && keys.Filter.Keys != nil:
-			return s.readKeys(readCtx, ch, keys.Filter)
+			return s.readKeys(readCtx, ch, source.Range{Filter: keys.Filter, Surveyed: keys.Surveyed})
 		case !bounded:
 			through, err := s.boundary(readCtx, ch.shape, keys.After, rows)
 			if keys.Through = through; err != nil {

@@ -249,13 +249,13 @@ func (s *session) stopCopy(ctx context.Context, t *table) error {
 }
 
 // readKeys fills the one chunk of a copy of single keys. Those that the source lacks go to ch.gone.
-func (s *session) readKeys(ctx context.Context, ch *chunk, filter *source.Filter) (source.View, error) {
-	gone, err := s.deletions(ctx, ch.shape, filter.Keys)
+func (s *session) readKeys(ctx context.Context, ch *chunk, keys source.Range) (source.View, error) {
+	gone, err := s.deletions(ctx, ch.shape, keys.Filter.Keys)
 	if err != nil {
 		return source.View{}, err
 	}
 	found := map[string]bool{}
-	view, err := s.src.Read(ctx, ch.shape, source.Range{Filter: filter}, func(b *change.Batch) error {
+	view, err := s.src.Read(ctx, ch.shape, keys, func(b *change.Batch) error {
 		if err := s.refuseHuge(b); err != nil {
 			return err
 		}

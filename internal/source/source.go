@@ -196,6 +196,9 @@ type Range struct {
 	Through Cursor `json:"through,omitempty"`
 	// Filter, unless nil, narrows a Read to part of the table.
 	Filter *Filter `json:"-"`
+	// Surveyed, unless nil, is the last survey of the table that the stream has passed. A Read
+	// that would bring rows whose going Compare could not tell from it returns ErrShapeChanged.
+	Surveyed *change.Table `json:"-"`
 }
 
 // Filter picks rows in one of three ways.
@@ -246,6 +249,6 @@ type View struct {
 	Saw func(*change.Txn) bool
 }
 
-// ErrShapeChanged is what a Reader returns when the table has gone, or no
-// longer has the columns asked for.
+// ErrShapeChanged is what a Reader returns when the table has gone, no
+// longer has the columns asked for, or needs another survey.
 var ErrShapeChanged = errors.New("the table's shape has changed")

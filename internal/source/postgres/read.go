@@ -96,6 +96,9 @@ func (s *Source) Read(ctx context.Context, t *change.Table, r source.Range, sink
 		if snap := v.snapshot; !s.standby {
 			seen.Saw = func(txn *change.Txn) bool { return snap.sees(uint32(txn.ID)) }
 		}
+		if err := v.confine(ctx, r.Surveyed); err != nil {
+			return err
+		}
 		if f := r.Filter; f != nil && f.Keys != nil {
 			return s.sendKeyed(ctx, v, t, keyRows(t, f.Keys), nil, sink)
 		} else if f != nil {
@@ -163,7 +166,7 @@ func (s *Source) formats() []int16 {
 }
 
 func (s *Source) sendRows(ctx context.Context, v *view, t *change.Table, where string, params [][]byte, formats []int16, last bool, sink source.Sink) error {
-	sql := "SELECT " + strings.Join(v.columns, ", ") + " FROM " + v.from + " t" + where
+	sql := "SELECT " + strings.Join(v.columns, ", ") + " FROM " + v.from + " t" + where + v.confined
 	b := change.NewBatch(s.encoding)
 	send := func() error {
 		s.shortenFloats(b)

@@ -148,3 +148,44 @@ func TestKeyUnderAnUnvalidatedNotNullIsNotSplit(t *testing.T) {
 		db.Exec(`DELETE FROM t WHERE id IS NULL; ALTER TABLE t ALTER id SET NOT NULL`)
 	}
 }
+
+func TestCopyTakesNoRowsFromAPartitionThatNoSurveyHasSeen(t *testing.T) {
+	server := pgtest.Shared(t)
+	if server.Version < 12 {
+		t.Skip("such a server has ATTACH PARTITION wait for a read")
+	}
+	db := pgtest.Database(t, server)
+	db.Exec(`CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
+		CREATE TABLE t2 (id int PRIMARY KEY); INSERT INTO t1 VALUES (1); INSERT INTO t2 VALUES (2)`)
+	address, err := url.Parse(db.URL)
+	testenv.Must(t, err)
+	link, err := proxy.Start(address.Host)
+	testenv.Must(t, err)
+	t.Cleanup(link.Close)
+	address.Host = link.Address()
+	s, table := reader(t, address.String())
+	c, err := s.readCatalog(t.Context(), 0)
+	testenv.Must(t, err)
+	table.Private = s.evidenceOf(c.roots[0], &publication{}).encode()
+
+	for _, filter := range []*source.Filter{nil, {Where: "t.id > 0"}, {Keys: [][]string{{"1"}, {"2"}}}} {
+		// The partition comes once the read has its snapshot.
+		link.Set(func(w *proxy.Weather) {
+			w.BeforeRequest = func() {
+				db.Exec(`DO $$ BEGIN
+					IF EXISTS (SELECT FROM pg_locks WHERE relation = 't'::regclass AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
+						AND NOT (SELECT relispartition FROM pg_class WHERE oid = 't2'::regclass)
+					THEN ALTER TABLE t ATTACH PARTITION t2 FOR VALUES IN (2); END IF; END $$`)
+			}
+		})
+		all := source.Range{Filter: filter, Surveyed: table}
+		if rows, err := countRows(t, s, table, all); rows != 1 || err != nil {
+			t.Errorf("with the filter %v the read gives %d rows, %v", filter, rows, err)
+		}
+		link.Set(func(w *proxy.Weather) { w.BeforeRequest = nil })
+		if _, err := countRows(t, s, table, all); !errors.Is(err, source.ErrShapeChanged) {
+			t.Errorf("with the filter %v the next read gives %v", filter, err)
+		}
+		db.Exec(`ALTER TABLE t DETACH PARTITION t2`)
+	}
+}

@@ -30,7 +30,10 @@ type view struct {
 	// casts gives a parameter the type of each key column.
 	casts []string
 	// indexed says that the table declares its key.
-	indexed bool
+	indexed     bool
+	partitioned bool
+	// confined, unless empty, continues a WHERE clause to name the partitions that may be read.
+	confined string
 }
 
 // inView runs read in a view that sees every transaction that the stream has
@@ -143,7 +146,7 @@ func (s *Source) openView(ctx context.Context, conn *pgx.Conn, t *change.Table, 
 
 // address works out the rest of the view's SQL from its columns.
 func (v *view) address(t *change.Table, partitioned bool) {
-	if v.from = "ONLY " + quoteName(t.Name); partitioned {
+	if v.from, v.partitioned = "ONLY "+quoteName(t.Name), partitioned; partitioned {
 		v.from = quoteName(t.Name)
 	}
 	for _, k := range t.Key {
