@@ -57,9 +57,16 @@ func TestCutoverNamesTheDataThatStaysInMySQL(t *testing.T) {
 	source, mirror := mysql(t), sqlite(t)
 	source.exec(`CREATE TABLE old (id int PRIMARY KEY) ENGINE MyISAM; CREATE TABLE hot (id int PRIMARY KEY) ENGINE MEMORY;
 		CREATE TABLE logs (id int PRIMARY KEY); INSERT INTO old VALUES (1); INSERT INTO hot VALUES (2)`)
-	f := e2e.NewFlow(t, source.url, mirror.url, "source.exclude [logs]")
+	f := e2e.NewFlow(t, source.url, mirror.url, "source.exclude [logs]", "transform.script return event.row.id > 0")
 	f.CatchUp()
 	mirror.expect(t, "SELECT old.id, hot.id FROM old, hot", "1|2")
-	expectLeft(t, f, "table logs, which the flow does not select",
-		"accounts and their grants, and any table, trigger, routine or event that this user may not see")
+	want := []string{
+		"table logs, which the flow does not select", "the rows that the flow's script skips, and the values that it replaces",
+		"accounts and their grants, and any table, trigger, routine or event that this user may not see",
+	}
+	if strings.Contains(source.query("SELECT version()")[0], "MariaDB") {
+		source.exec("CREATE SEQUENCE tickets")
+		want = append(want, "sequence tickets")
+	}
+	expectLeft(t, f, want...)
 }
