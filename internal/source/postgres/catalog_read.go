@@ -185,8 +185,8 @@ func (s *Source) detailRelations(ctx context.Context, tx querier, c *catalog, al
 // notNullSQL tells whether the column a holds no NULL. From PostgreSQL 18 attnotnull
 // is also set by a constraint that is NOT VALID, which older rows need not obey.
 func (s *Source) notNullSQL() string {
-	return "a.attnotnull" + s.since(18, ` AND (a.attrelid, a.attnum) NOT IN (
-		SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated)`, "")
+	return "a.attnotnull" + s.since(18, ` AND NOT EXISTS (SELECT FROM pg_constraint
+		WHERE conrelid = a.attrelid AND conkey[1] = a.attnum AND contype = 'n' AND NOT convalidated)`, "")
 }
 
 func (s *Source) queueAttributes(b *pgx.Batch, c *catalog, oids []uint32) {
