@@ -49,9 +49,7 @@ func (m *mirror) Plan(ctx context.Context, schema *change.Schema) (*destination.
 		mirror: m, plan: &destination.Plan{Steps: []destination.Step{}, Left: []string{}}, native: db.Engine() == schema.Engine,
 		targets: map[change.Name]*dialect.Target{}, taken: map[change.Name]bool{},
 	}
-	if err := m.describeAll(ctx); err != nil {
-		return nil, err
-	}
+	// Recall has read the layouts, and the plan's steps will outdate them.
 	defer clear(m.described)
 	for _, d := range schema.Tables {
 		target, err := m.locate(ctx, d.Table)
@@ -137,6 +135,11 @@ func (p *porting) port(ctx context.Context, d change.Definition) (*dialect.Wante
 	t := p.targets[d.Table.Name]
 	rename := func(column string) string { return t.Into[t.Source.Column(column)].Name }
 	w := &dialect.Wanted{Target: t, Definition: change.Definition{Table: d.Table}}
+	for i, into := range t.Into {
+		if into == nil {
+			p.plan.Leave("column %s of %s, which the mirror lacks", t.Source.Columns[i].Name, t.Source.Name)
+		}
+	}
 	if err := p.portColumns(ctx, w, d.Columns); err != nil {
 		return nil, err
 	}

@@ -48,12 +48,15 @@ func idsOf(tables []*change.Table) []string {
 func (s *Source) Define(ctx context.Context, tables []*change.Table) (*change.Schema, error) {
 	schema := &change.Schema{Engine: "postgres"}
 	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
-		for _, t := range tables {
-			if err := s.define(ctx, tx, t, schema); err != nil {
-				return err
-			}
+		found, err := s.readDefinitions(ctx, tx, tables)
+		if err != nil {
+			return err
 		}
-		return tx.QueryRow(ctx, s.leftSQL(), idsOf(tables)).Scan(&schema.Left)
+		for i, t := range tables {
+			found[i].addTo(schema, t)
+		}
+		schema.Left, err = s.left(ctx, tx, tables)
+		return err
 	})
 	if pg.Code(err) == "42501" {
 		return nil, fault.NeedsPerson.Errorf("the source's counters cannot be read: %w\n  fix: GRANT SELECT ON ALL SEQUENCES IN SCHEMA ... TO %s", err, pg.Quote(s.conn.User))
@@ -74,15 +77,41 @@ type definition struct {
 	ForeignKeys []change.ForeignKey
 }
 
-func (s *Source) define(ctx context.Context, tx pgx.Tx, t *change.Table, schema *change.Schema) error {
-	var text []byte
-	if err := tx.QueryRow(ctx, s.definitionSQL(), t.ID).Scan(&text); err != nil {
-		return err
+// readDefinitions takes two round trips, however many the tables.
+func (s *Source) readDefinitions(ctx context.Context, tx querier, tables []*change.Table) ([]definition, error) {
+	texts := map[string]string{}
+	var id, text string
+	if err := forEach(ctx, tx, s.definitionSQL(), []any{idsOf(tables)}, []any{&id, &text}, func() { texts[id] = text }); err != nil {
+		return nil, err
 	}
-	var found definition
-	if err := json.Unmarshal(text, &found); err != nil {
-		return err
+	found := make([]definition, len(tables))
+	var b pgx.Batch
+	for i, t := range tables {
+		if texts[t.ID] == "" {
+			return nil, fault.NeedsPerson.Errorf("%s has been dropped or replaced at the source: run the flow until it has caught up, and cut over again", t.Name)
+		}
+		if err := json.Unmarshal([]byte(texts[t.ID]), &found[i]); err != nil {
+			return nil, err
+		}
+		found[i].queueValues(&b, t)
 	}
+	return found, tx.SendBatch(ctx, &b).Close()
+}
+
+// queueValues asks for what the catalog does not hold: the counters, and the values of constant defaults.
+func (found *definition) queueValues(b *pgx.Batch, t *change.Table) {
+	for _, c := range found.Columns {
+		for i, sequence := range c.Draws {
+			queueEach(b, "SELECT (last_value::numeric + is_called::int * $1::int8)::text FROM "+quoteName(sequence.Name),
+				[]any{sequence.Step}, []any{&c.Draws[i].Next}, func() {})
+		}
+		if i := t.Column(c.Name); c.Default != nil && i >= 0 {
+			translate(b, c.Default, t.Columns[i])
+		}
+	}
+}
+
+func (found *definition) addTo(schema *change.Schema, t *change.Table) {
 	d := change.Definition{Table: t, Indexes: found.Indexes, Checks: found.Checks, ForeignKeys: found.ForeignKeys}
 	for _, c := range found.Columns {
 		if c.Type != nil {
@@ -91,20 +120,11 @@ func (s *Source) define(ctx context.Context, tx pgx.Tx, t *change.Table, schema 
 			}
 		}
 		for _, sequence := range c.Draws {
-			err := tx.QueryRow(ctx, "SELECT (last_value::numeric + is_called::int * $1::int8)::text FROM "+quoteName(sequence.Name), sequence.Step).Scan(&sequence.Next)
-			if err != nil {
-				return err
-			}
 			if c.Identity != "" || drawsOnly.MatchString(c.Default.SQL) {
 				c.Counter = &sequence
 			}
 			if c.Identity == "" && !slices.Contains(schema.Sequences, sequence) {
 				schema.Sequences = append(schema.Sequences, sequence)
-			}
-		}
-		if i := t.Column(c.Name); c.Default != nil && i >= 0 {
-			if err := translate(ctx, tx, c.Default, t.Columns[i]); err != nil {
-				return err
 			}
 		}
 		d.Columns = append(d.Columns, c.ColumnDefinition)
@@ -113,7 +133,6 @@ func (s *Source) define(ctx context.Context, tx pgx.Tx, t *change.Table, schema 
 		d.Checks[i].Bounds = source.Bounds(t, strings.TrimPrefix(check.SQL, "CHECK "))
 	}
 	schema.Tables = append(schema.Tables, d)
-	return nil
 }
 
 var (
@@ -123,21 +142,21 @@ var (
 	random    = regexp.MustCompile(`^(\w+\.)?(gen_random_uuid|uuidv4|uuid_generate_v4)\(\)$`)
 )
 
-// translate tells other engines what a default means, if that is plain.
-func translate(ctx context.Context, tx pgx.Tx, d *change.Default, c change.Column) error {
+// translate tells other engines what a default means, if that is plain. A constant is known once the batch has run.
+func translate(b *pgx.Batch, d *change.Default, c change.Column) {
 	switch {
 	case present.MatchString(d.SQL) && (c.Kind == change.Date || strings.HasPrefix(string(c.Kind), "timestamp") && d.SQL != "CURRENT_DATE"):
 		d.Meaning = change.Now
 	case random.MatchString(d.SQL):
 		d.Meaning = change.RandomUUID
 	case constant.MatchString(d.SQL) && len(d.Needs) == 0:
-		result := tx.Conn().PgConn().ExecParams(ctx, "SELECT ("+d.SQL+")::"+c.Native, nil, nil, nil, nil).Read()
-		if result.Err != nil {
-			return result.Err
-		}
-		d.Constant = new(string(result.Rows[0][0]))
+		b.Queue("SELECT (" + d.SQL + ")::" + c.Native).Query(func(rows pgx.Rows) error {
+			for rows.Next() {
+				d.Constant = new(string(rows.RawValues()[0]))
+			}
+			return rows.Err()
+		})
 	}
-	return nil
 }
 
 // usesSQL gives the fields of a change.Expression that some objects' dependencies tell.
@@ -162,10 +181,11 @@ func actionSQL(code string) string {
 	return "CASE " + code + " WHEN 'r' THEN 'RESTRICT' WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'd' THEN 'SET DEFAULT' ELSE 'NO ACTION' END"
 }
 
-// definitionSQL reads one table. A generated column is left plain, since none can be made of a column that exists.
+// definitionSQL reads the given tables. A generated column is left plain, since none can be made of a column that exists.
+// A NOT NULL that is not validated becomes a check, which a mirror of any version can leave unvalidated too.
 func (s *Source) definitionSQL() string {
-	return `SELECT json_build_object(
-	'columns', ARRAY(SELECT json_build_object('name', a.attname, 'notnull', a.attnotnull OR t.typnotnull,
+	return `SELECT c.oid::text, json_build_object(
+	'columns', ARRAY(SELECT json_build_object('name', a.attname, 'notnull', ` + s.notNullSQL() + ` OR t.typnotnull,
 			'identity', CASE a.attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END,
 			'default', CASE WHEN d.oid IS NOT NULL THEN json_build_object('sql', pg_get_expr(d.adbin, c.oid), ` + usesSQL("('pg_attrdef'::regclass, d.oid)") + `)
 				WHEN t.typdefaultbin IS NOT NULL THEN json_build_object('sql', pg_get_expr(t.typdefaultbin, 0)) END,
@@ -190,41 +210,15 @@ func (s *Source) definitionSQL() string {
 					AND (i.indimmediate OR i.indisprimary) AND x.relam = (SELECT oid FROM pg_am WHERE amname = 'btree') ORDER BY p.n))
 		FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid LEFT JOIN pg_constraint k ON k.conindid = x.oid AND k.conrelid = c.oid AND k.contype IN ('p', 'u', 'x')
 		WHERE i.indrelid = c.oid AND i.indisvalid ORDER BY x.relname),
-	'checks', ARRAY(SELECT json_build_object('name', k.conname, 'sql', pg_get_constraintdef(k.oid), ` + usesSQL("('pg_constraint'::regclass, k.oid)") + `)
-		FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'c' ORDER BY k.conname),
+	'checks', ARRAY(SELECT json_build_object('name', k.conname, ` + usesSQL("('pg_constraint'::regclass, k.oid)") + `,
+			'sql', CASE k.contype WHEN 'c' THEN pg_get_constraintdef(k.oid)
+				ELSE format('CHECK ((%I IS NOT NULL)) NOT VALID', (` + columnsSQL("c.oid", "k.conkey") + `)[1]) END)
+		FROM pg_constraint k WHERE k.conrelid = c.oid AND (k.contype = 'c' OR k.contype = 'n' AND NOT k.convalidated) ORDER BY k.conname),
 	'foreignkeys', ARRAY(SELECT json_build_object('name', k.conname, 'parent', ` + nameSQL("r.relnamespace", "r.relname") + `,
 			'columns', ` + columnsSQL("c.oid", "k.conkey") + `, 'parentcolumns', ` + columnsSQL("r.oid", "k.confkey") + `,
 			'ondelete', ` + actionSQL("k.confdeltype") + `, 'onupdate', ` + actionSQL("k.confupdtype") + `, 'deferred', k.condeferred,
 			'sql', substring(pg_get_constraintdef(k.oid) FROM '\) ((?:MATCH|ON|DEFERRABLE|NOT) .*|DEFERRABLE)$'))
 		FROM pg_constraint k JOIN pg_class r ON r.oid = k.confrelid
 		WHERE k.conrelid = c.oid AND k.contype = 'f' AND ` + s.since(11, "NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid = c.oid)", "true") + ` ORDER BY k.conname))
-	FROM pg_class c WHERE c.oid = $1::text::oid`
-}
-
-// leftSQL describes what the tables and their schemas have that a change.Schema does not hold.
-func (s *Source) leftSQL() string {
-	ours := func(catalog, oid string) string {
-		return "NOT EXISTS (SELECT FROM pg_depend WHERE classid = '" + catalog + "'::regclass AND objid = " + oid + " AND deptype IN ('e', 'i'))"
-	}
-	return `WITH tables AS (SELECT oid, oid::regclass AS name, relnamespace, relkind, relowner, relacl, relrowsecurity FROM pg_class WHERE oid = ANY ($1::text[]::oid[])),
-		columns AS (SELECT a.*, format('column %I of %s', attname, name) AS label FROM tables JOIN pg_attribute a ON attrelid = tables.oid AND attnum > 0 AND NOT attisdropped)
-	SELECT ARRAY(
-		SELECT CASE relkind WHEN 'v' THEN 'view ' WHEN 'm' THEN 'materialized view ' WHEN 'f' THEN 'foreign table ' ELSE 'sequence ' END || c.oid::regclass FROM pg_class c
-			WHERE relkind IN ('v', 'm', 'f', 'S') AND relnamespace IN (SELECT relnamespace FROM tables) AND ` + ours("pg_class", "c.oid") + `
-				AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_class'::regclass AND refobjid = c.oid)
-		UNION SELECT 'function ' || p.oid::regprocedure FROM pg_proc p WHERE pronamespace IN (SELECT relnamespace FROM tables) AND ` + ours("pg_proc", "p.oid") + `
-		UNION SELECT format('trigger %I on %s', tgname, name) FROM tables JOIN pg_trigger ON tgrelid = tables.oid AND NOT tgisinternal
-		UNION SELECT format('rule %I on %s', rulename, name) FROM tables JOIN pg_rewrite ON ev_class = tables.oid
-		UNION SELECT 'row security of ' || name FROM tables WHERE relrowsecurity
-		UNION SELECT 'partitioning of ' || name || ', and what only its partitions have' FROM tables WHERE relkind = 'p'
-		UNION SELECT format('inheritance of %s from %s', name, inhparent::regclass) FROM tables JOIN pg_inherits ON inhrelid = tables.oid
-		UNION SELECT 'deferral of the primary key of ' || name FROM tables JOIN pg_index ON indrelid = tables.oid AND indisprimary AND NOT indimmediate
-		UNION SELECT format('grants on %s to %s', name, string_agg(DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, ', '))
-			FROM tables, aclexplode(relacl) WHERE grantee <> relowner GROUP BY name
-		UNION SELECT 'grants on ' || label FROM columns WHERE attacl IS NOT NULL
-		UNION SELECT 'comments on ' || name FROM tables JOIN pg_description ON classoid = 'pg_class'::regclass AND objoid = tables.oid
-		UNION SELECT 'the expression that generates ' || label FROM columns WHERE ` + s.since(12, "attgenerated <> ''", "false") + `
-		UNION SELECT format('collation %I of %s', collname, label) FROM columns JOIN pg_type t ON t.oid = atttypid JOIN pg_collation l ON l.oid = attcollation AND l.oid <> typcollation
-		UNION SELECT format('domain %s of %s, with its checks', atttypid::regtype, label) FROM columns JOIN pg_type t ON t.oid = atttypid AND typtype = 'd'
-		ORDER BY 1)`
+	FROM pg_class c WHERE c.oid = ANY ($1::text[]::oid[])`
 }
