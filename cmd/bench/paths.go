@@ -42,7 +42,7 @@ var studies = []study{
 		{"mysql", "mysql", "plain,uuid,keyless,indexed,distant,narrow,wide,large,ten", "none"},
 		{"mongodb", "jsonl,mongodb", "plain,composite,distant,wide,large,ten", "none"},
 	}},
-	{name: "strains", about: "many tables, and a slow link, into each destination", run: studyGrid, groups: []selection{{"postgres", "", "distant,many", "none"}}},
+	{name: "strains", about: "many tables, and a slow link, into each destination", run: studyGrid, groups: []selection{{"postgres", "", "distant,many,scattered", "none"}}},
 	{name: "growth", about: "ten times the rows", run: studyGrowth, groups: []selection{
 		{"postgres", "jsonl,postgres", "narrow", "none"},
 		{"mysql", "jsonl", "narrow", "none"},

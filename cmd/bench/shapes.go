@@ -70,6 +70,7 @@ var shapes = []*shape{
 	{name: "large", about: "values of 1 MB", rows: 32, key: 1, columns: []column{numberKey, updated, {"body", "text", func(n int) any { return noise(n, 1<<20) }}}},
 	{name: "ten", about: "ten rows", rows: 10, key: 1, columns: plainAfter(numberKey)},
 	{name: "many", about: "2,000 tables", rows: plainRows, tables: 2000, key: 1, columns: plainAfter(numberKey)},
+	{name: "scattered", about: "200 tables over that link", rows: plainRows, tables: 200, key: 1, columns: plainAfter(numberKey), distant: true},
 }
 
 func wideColumns() []column {

@@ -37,6 +37,9 @@ func createTables(ctx context.Context, db database, s *shape, indexed []string) 
 // fillTables gives each table that many rows, up to 1,000 and 4 MB at a time, and then updates a quarter of them.
 func fillTables(ctx context.Context, db database, s *shape, rows int) error {
 	step := max(1, min(1000, 4<<20/s.rowBytes(rows)))
+	if s.tables > 1 {
+		step = 100 // so that the tables take turns in the log
+	}
 	for low := 1; low <= rows; low += step {
 		for _, table := range s.tableNames() {
 			if err := db.insert(ctx, s, table, low, min(low+step-1, rows)); err != nil {
