@@ -121,7 +121,16 @@ func (s *Source) survey(ctx context.Context, captures []*capture) (source.Survey
 	if err := found.stop(); err != nil {
 		return survey, err
 	}
-	return survey, s.addTraces(ctx, survey.Tables)
+	if err := s.addTraces(ctx, survey.Tables); err != nil {
+		return survey, err
+	}
+	err := s.takeCensus(ctx, captures, &survey)
+	for _, t := range survey.Tables {
+		all := tracesOf(t)
+		all.tally, _ = s.census.of(t)
+		t.Private = all.String()
+	}
+	return survey, err
 }
 
 // Compare implements source.Catalog.

@@ -48,7 +48,8 @@ type Source struct {
 	// acknowledged is the last durable position.
 	acknowledged atomic.Pointer[change.Position]
 
-	loads loads
+	loads  loads
+	census census
 
 	// mu guards what Survey shares with the stream. Only the stream changes it.
 	mu       sync.Mutex

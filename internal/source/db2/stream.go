@@ -20,6 +20,8 @@ type stream struct {
 	attributes bool
 	// captures is as of the last poll.
 	captures []*capture
+	// polled is what that poll read, which unlike captures tells how far each CD table goes.
+	polled []*registration
 	// released is what the prune set was last told.
 	released change.Offset
 	width    int
@@ -54,6 +56,7 @@ func (s *Source) Attach(ctx context.Context, claim source.Claim) (start source.S
 			s.followed[t.Name] = &followed{table: t}
 		}
 	}
+	s.census.recall(claim.Tables)
 	if note := claim.Notes[lapsesNote]; note != nil && json.Unmarshal(note, &s.lapses) != nil {
 		return start, fault.NeedsPerson.Errorf("%w: run `tailrace reset --yes`", fault.ErrCheckpoint)
 	}
@@ -112,17 +115,21 @@ func (s *Source) Stream(ctx context.Context, sink source.Sink) error {
 	return err
 }
 
-// release lets Capture prune what is durable.
+// release lets Capture prune what is durable, and of no more use to the census.
 func (s *Source) release(ctx context.Context) error {
 	stored := s.acknowledged.Load()
-	if s.cfg.PruneSet == "" || stored == nil || s.released.Reached(stored.Offset) {
+	if s.cfg.PruneSet == "" || stored == nil {
 		return nil
 	}
-	position := changetables.Bytes(stored.Offset, s.width)
+	through := s.tallied(stored.Offset)
+	if s.released.Reached(through) {
+		return nil
+	}
+	position := changetables.Bytes(through, s.width)
 	_, err := s.Pool.ExecContext(ctx, "UPDATE "+s.control("IBMSNAP_PRUNE_SET")+" SET SYNCHPOINT = ?, SYNCHTIME = CURRENT TIMESTAMP"+
 		" WHERE APPLY_QUAL = ? AND SET_NAME = ? AND SYNCHPOINT < ?", position, pruneQualifier, s.cfg.PruneSet, position)
 	if err == nil {
-		s.released = stored.Offset
+		s.released = through
 	}
 	return s.Classify(err)
 }
@@ -136,6 +143,7 @@ func (s *Source) poll(ctx context.Context, sink source.Sink) error {
 	if err := s.refresh(ctx, registrations, sink); err != nil {
 		return err
 	}
+	s.polled = registrations
 	if err := s.gap(s.offset, p, registrations); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package db2
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"hash/fnv"
 	"strings"
@@ -22,19 +23,28 @@ const (
 )
 
 // traces is a table's Private, taken apart. Loaded is when its last LOAD began or ended, as yyyymmddhhmmss.
-type traces struct{ lineage, partitions, loaded string }
+type traces struct {
+	lineage, partitions, loaded string
+	tally                       tally
+}
 
-func (t traces) String() string { return t.lineage + "\x1f" + t.partitions + "\x1f" + t.loaded }
+func (t traces) String() string {
+	counted, _ := json.Marshal(t.tally) // numbers always encode
+	return t.lineage + "\x1f" + t.partitions + "\x1f" + t.loaded + "\x1f" + string(counted)
+}
 
 func tracesOf(table *change.Table) traces {
 	lineage, rest, _ := strings.Cut(table.Private, "\x1f")
-	partitions, loaded, _ := strings.Cut(rest, "\x1f")
-	return traces{lineage, partitions, loaded}
+	partitions, rest, _ := strings.Cut(rest, "\x1f")
+	loaded, counted, _ := strings.Cut(rest, "\x1f")
+	t := traces{lineage: lineage, partitions: partitions, loaded: loaded}
+	_ = json.Unmarshal([]byte(counted), &t.tally) // only a survey gives one
+	return t
 }
 
 // unloggedSince reports whether rows may have come or gone unseen. Db2 prunes its history, so only a later LOAD counts.
 func (t traces) unloggedSince(before traces) bool {
-	return t.lineage != before.lineage || t.partitions != before.partitions || t.loaded > before.loaded
+	return t.lineage != before.lineage || t.partitions != before.partitions || t.loaded > before.loaded || t.tally.Shortfalls != before.tally.Shortfalls
 }
 
 // loads is the last reading of the history.
@@ -65,7 +75,7 @@ func (s *Source) lastLoads(ctx context.Context) (map[change.Name]word, error) {
 	return last, err
 }
 
-// addTraces completes the Private of surveyed tables.
+// addTraces adds to the Private of surveyed tables.
 func (s *Source) addTraces(ctx context.Context, tables []*change.Table) error {
 	loaded, err := s.lastLoads(ctx)
 	if err != nil {
@@ -83,7 +93,7 @@ func (s *Source) addTraces(ctx context.Context, tables []*change.Table) error {
 		return err
 	})
 	for _, t := range tables {
-		t.Private = traces{t.Private, fmt.Sprintf("%x", partitions[t.Name]), string(loaded[t.Name])}.String()
+		t.Private = traces{lineage: t.Private, partitions: fmt.Sprintf("%x", partitions[t.Name]), loaded: string(loaded[t.Name])}.String()
 	}
 	return err
 }
