@@ -56,6 +56,15 @@ func (f *Flow) Export(ctx context.Context) (destination.Entries, error) {
 	return stored.Entries, nil
 }
 
+// Trace follows a checkpoint's tables to the end of the log. It returns nil if there is no position to start from.
+func Trace(ctx context.Context, src source.Tracer, entries destination.Entries) (map[string]change.Name, error) {
+	cp, err := decodeCheckpoint(destination.Checkpoint{Entries: entries})
+	if err != nil || cp.stream.Position.IsZero() {
+		return nil, err
+	}
+	return src.Trace(ctx, source.Claim{Identity: cp.flow.Identity, Position: cp.stream.Position, Notes: cp.notes})
+}
+
 // Offset returns the checkpoint's position.
 func (f *Flow) Offset(ctx context.Context) (Offset, error) {
 	cp, err := f.load(ctx)

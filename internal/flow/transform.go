@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -17,6 +18,7 @@ import (
 	"tailrace/internal/destination/disk"
 	"tailrace/internal/engine"
 	"tailrace/internal/fault"
+	"tailrace/internal/source"
 	"tailrace/internal/transform"
 )
 
@@ -131,6 +133,26 @@ func (f *Flow) pipeline(env Env) *transform.Pipeline {
 	})
 }
 
+// trace is nil for a loader, which learns of its tables only from their records.
+func (f *Flow) trace(env Env) transform.Trace {
+	if f.loads() {
+		return nil
+	}
+	// The run itself logs what it meets.
+	env.Log = slog.New(slog.DiscardHandler)
+	return func(ctx context.Context, entries destination.Entries) (map[string]change.Name, error) {
+		src, err := f.config(env).OpenSource(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer src.Close()
+		if tracer, ok := src.(source.Tracer); ok {
+			return engine.Trace(ctx, tracer, entries)
+		}
+		return map[string]change.Name{}, nil
+	}
+}
+
 // hides reports whether the flow keeps some values from its destination.
 func (f *Flow) hides() bool { return len(f.Transform.Mask)+len(f.Source.ExcludeColumns) > 0 }
 
@@ -199,7 +221,7 @@ func (f *Flow) shape(env Env, config *engine.Config) {
 		if err != nil {
 			return nil, err
 		}
-		return pipeline.Wrap(ctx, dst, catalog), nil
+		return pipeline.Wrap(ctx, dst, catalog, f.trace(env)), nil
 	}
 	// Hiding a document's field takes the whole document, in place of an update's description.
 	hidesFields := isMongo(f.Source.URL) && f.hides()

@@ -21,6 +21,13 @@ type Renoter interface {
 	Renote(ctx context.Context, notes map[string]json.RawMessage, from, to change.Position) (map[string]json.RawMessage, error)
 }
 
+// Tracer is a source that knows a table's ID only from the log, so that Tables gives others. It needs no Attach.
+type Tracer interface {
+	// Trace reads the log from a claim's position to its end. It returns, by ID, the
+	// names that the tables of the claim's Notes have there, if they are still selected.
+	Trace(ctx context.Context, claim Claim) (map[string]change.Name, error)
+}
+
 // Indexer is a source that can tell whether a column is quick to search.
 type Indexer interface {
 	// IndexFor returns the statement that would index the column, or "" if an index starts with it.

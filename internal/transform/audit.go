@@ -13,6 +13,9 @@ import (
 	"tailrace/internal/fault"
 )
 
+// keptFor is how long an answer about the source's tables is used.
+const keptFor = 10 * time.Second
+
 // admit decides whether a shape may reach the destination, and returns its record.
 func (w *wrapper) admit(ctx context.Context, plan *Plan) (record, error) {
 	if err := w.audit(ctx); err != nil {
@@ -22,6 +25,9 @@ func (w *wrapper) admit(ctx context.Context, plan *Plan) (record, error) {
 		return record{}, err
 	}
 	if err := w.pastStaysHidden(ctx, plan.source); err != nil {
+		return record{}, err
+	}
+	if err := w.sweep(ctx); err != nil {
 		return record{}, err
 	}
 	return plan.record()
@@ -48,7 +54,6 @@ func (w *wrapper) audit(ctx context.Context) error {
 
 // look returns the source's tables. A start may ask once for each of them, so an answer is kept for a moment.
 func (w *wrapper) look(ctx context.Context) ([]*change.Table, error) {
-	const keptFor = 10 * time.Second
 	if time.Since(w.lookedAt) > keptFor {
 		tables, err := w.catalog(ctx)
 		if err != nil {
@@ -201,11 +206,11 @@ func (w *wrapper) pastStaysHidden(ctx context.Context, t *change.Table) error {
 		if was.Table != t.Name || !mayHave(t, name) || w.pipeline.maskOf(t, name) != "" {
 			continue
 		}
-		tables, err := w.look(ctx)
+		now, err := w.find(ctx, t.ID, t.Name)
 		if err != nil {
 			return err
 		}
-		if !w.stillHas(tables, t, name) {
+		if !w.stillHas(now, t, name) {
 			return fault.NeedsPerson.Errorf("the hidden column %s.%s has been renamed or dropped, and its changes from before that would be written in the clear: "+
 				"put that name back in transform.mask or source.exclude_columns until the flow has caught up", t.Name, name)
 		}
@@ -213,18 +218,13 @@ func (w *wrapper) pastStaysHidden(ctx context.Context, t *change.Table) error {
 	return nil
 }
 
-// stillHas reports whether the source's tables have a shape's column under the same names, rather
+// stillHas reports whether a table as it is now, if at all, has a shape's column under the same names, rather
 // than another in its place. A hidden column that the shape lacks may be that one under a new name.
-func (w *wrapper) stillHas(tables []*change.Table, t *change.Table, column string) bool {
-	i := slices.IndexFunc(tables, func(now *change.Table) bool { return now.ID == t.ID })
-	if i < 0 {
-		// Some sources know an ID only from the log.
-		i = slices.IndexFunc(tables, func(now *change.Table) bool { return now.Name == t.Name })
-	}
-	if i < 0 || tables[i].Name != t.Name || !mayHave(tables[i], column) {
+func (w *wrapper) stillHas(now, t *change.Table, column string) bool {
+	if now == nil || now.Name != t.Name || !mayHave(now, column) {
 		return false
 	}
-	for hidden := range w.pipeline.hidden(tables[i]) {
+	for hidden := range w.pipeline.hidden(now) {
 		if !mayHave(t, hidden) {
 			return false
 		}

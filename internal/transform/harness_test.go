@@ -87,6 +87,7 @@ type history struct {
 	destination.Destination
 	entries destination.Entries
 	lines   []string
+	trace   Trace
 }
 
 func (h *history) Load(context.Context) (destination.Checkpoint, error) {
@@ -123,7 +124,7 @@ func (h *history) run(t *testing.T, config Config, b *change.Batch) ([]string, e
 		}
 	}
 	h.lines = nil
-	dst := New(config).Wrap(t.Context(), h, func(context.Context) ([]*change.Table, error) { return tables, nil })
+	dst := New(config).Wrap(t.Context(), h, func(context.Context) ([]*change.Table, error) { return tables, nil }, h.trace)
 	if _, err := dst.Claim(t.Context(), destination.Owner{}); err != nil {
 		t.Fatal(err)
 	}

@@ -1,8 +1,11 @@
 package transform
 
 import (
+	"context"
+	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -104,6 +107,33 @@ func TestATableThatIsSwappedOutStaysHidden(t *testing.T) {
 	expect(t, "!public.users.ssn is now public.users_old.ssn")(run(&retired))
 }
 
+func TestTablesThatWereSwappedOutAreForgottenOnceLongGone(t *testing.T) {
+	var files history
+	config := Config{Masks: map[string]Mask{"users.ssn": Redact}}
+	files.trace = func(context.Context, destination.Entries) (map[string]change.Name, error) {
+		return map[string]change.Name{"traced": users.Name}, nil
+	}
+	swap := func(id string) (away []string) {
+		fresh := *users
+		fresh.ID = id
+		expect(t, "c email=a pin=1 ssn=******** note=n")(files.run(t, config, logged(dt.Insert(&fresh, "a", "1", "s", "n"))))
+		for _, key := range slices.Sorted(maps.Keys(files.entries)) {
+			if id, ok := strings.CutPrefix(key, recordPrefix+"away/"); ok {
+				away = append(away, id)
+			}
+		}
+		return away
+	}
+	swap("dropped")
+	swap("traced")
+	expect(t, "dropped", "traced")(swap("recent"), nil)
+	for key, value := range files.entries {
+		files.entries[key] = regexp.MustCompile(`"seen":"\d{4}-\d\d-\d\d`).ReplaceAll(value, []byte(`"seen":"2020-01-01`))
+	}
+	expect(t, "recent", "traced")(swap("newer"), nil)
+	expect(t, "newer", "recent", "traced")(swap("newest"), nil)
+}
+
 func TestALostKeyIsNotReplacedUnasked(t *testing.T) {
 	var files history
 	insert := logged(dt.Insert(users, plain))
@@ -168,7 +198,7 @@ func TestKeyTemplates(t *testing.T) {
 
 func TestAWrapperIsWhatItWraps(t *testing.T) {
 	var files destination.Destination = new(history)
-	wrapped := New(hiding()).Wrap(t.Context(), files, nil)
+	wrapped := New(hiding()).Wrap(t.Context(), files, nil, nil)
 	if _, mirror := wrapped.(destination.Mirror); mirror || Unwrap(wrapped) != files {
 		t.Error("the wrapper is not what it wraps")
 	}

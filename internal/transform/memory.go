@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"tailrace/internal/change"
 	"tailrace/internal/destination"
@@ -35,6 +36,8 @@ type record struct {
 	Secret string `json:"secret,omitempty"`
 	// Away marks a table that the flow does not follow under this name, but may come to under another.
 	Away bool `json:"away,omitempty"`
+	// Seen is the day on which such a table was last known to be at the source.
+	Seen time.Time `json:"seen,omitzero"`
 }
 
 func (r record) key() string {
@@ -170,7 +173,7 @@ func (m *memory) remember(earlier change.Name, r record) {
 // setAside keeps only what is hidden in a table, so that a rename cannot bring it back in the clear.
 func (m *memory) setAside(r record) {
 	if len(r.Hidden) > 0 {
-		m.store(record{Table: r.Table, ID: r.ID, Hidden: r.Hidden, Away: true})
+		m.store(record{Table: r.Table, ID: r.ID, Hidden: r.Hidden, Away: true, Seen: today()})
 	}
 }
 

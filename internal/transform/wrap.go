@@ -19,13 +19,13 @@ type Catalog func(context.Context) ([]*change.Table, error)
 
 // Wrap puts the pipeline in front of a destination. The result is a Mirror or a
 // ChunkWriter exactly if dst is. An empty pipeline returns a mirror itself, unless it still
-// holds what earlier transforms made. In front of any other, it only watches what they hid.
-func (p *Pipeline) Wrap(ctx context.Context, dst destination.Destination, catalog Catalog) destination.Destination {
+// holds what earlier transforms made. In front of any other, it only watches what they hid. Trace may be nil.
+func (p *Pipeline) Wrap(ctx context.Context, dst destination.Destination, catalog Catalog, trace Trace) destination.Destination {
 	mirror, isMirror := dst.(destination.Mirror)
 	if p.Empty() && isMirror && !mayBeShaped(ctx, dst) {
 		return dst
 	}
-	w := &wrapper{Destination: dst, pipeline: p, catalog: catalog, shaper: Shaper{pipeline: p, mirror: isMirror}}
+	w := &wrapper{Destination: dst, pipeline: p, catalog: catalog, trace: trace, shaper: Shaper{pipeline: p, mirror: isMirror}}
 	if !isMirror {
 		return w
 	}
@@ -53,9 +53,14 @@ type wrapper struct {
 	destination.Destination
 	pipeline *Pipeline
 	catalog  Catalog
+	trace    Trace
 	// tables is what the catalog gave at lookedAt.
 	tables   []*change.Table
 	lookedAt time.Time
+	// traced is what the Trace gave at tracedAt, and committed the checkpoint that it starts from.
+	traced            map[string]change.Name
+	tracedAt, sweptOn time.Time
+	committed         destination.Entries
 	memory
 	// audited says that this claim has compared the settings with the catalog.
 	audited bool
@@ -103,6 +108,8 @@ func (w *wrapper) Claim(ctx context.Context, owner destination.Owner) (destinati
 	if err != nil {
 		return stored, err
 	}
+	w.committed = destination.Entries{}
+	maps.Copy(w.committed, stored.Entries)
 	return stored, w.recall(stored.Entries)
 }
 
@@ -147,6 +154,13 @@ func (w *wrapper) Commit(ctx context.Context, changed destination.Entries, durab
 	if len(w.unsaved) > 0 {
 		maps.Copy(w.unsaved, changed)
 		changed, w.unsaved = w.unsaved, destination.Entries{}
+	}
+	for key, value := range changed {
+		if value == nil {
+			delete(w.committed, key)
+		} else if w.committed != nil {
+			w.committed[key] = value
+		}
 	}
 	return w.Destination.Commit(ctx, changed, durable)
 }

@@ -89,3 +89,13 @@ func TestAMaskMayNameTheTableOfAnotherShard(t *testing.T) {
 	}
 	p.keptQuiet()
 }
+
+func TestAReusedNameDoesNotUnmaskATableThatLeftTheFlow(t *testing.T) {
+	const exclude = "source.exclude [former]"
+	p := newPair(t, "file", users, exclude, "transform.mask {users.email: redact}")
+	p.CatchUp()
+	p.source.Exec(`INSERT INTO users VALUES (2, 'hush@y'); ALTER TABLE users RENAME TO former; CREATE TABLE users (LIKE former INCLUDING ALL)`)
+	p.set(exclude)
+	p.StartCatchingUp().Expect(3, "put that name back")
+	p.keptQuiet()
+}

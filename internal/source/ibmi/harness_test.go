@@ -80,7 +80,7 @@ func (tr *trial) flow(untilCaughtUp bool) *engine.Flow {
 			if err != nil {
 				return nil, err
 			}
-			return pipeline.Wrap(ctx, dst, func(context.Context) ([]*change.Table, error) { return nil, nil }), nil
+			return pipeline.Wrap(ctx, dst, func(context.Context) ([]*change.Table, error) { return nil, nil }, nil), nil
 		},
 	})
 }
