@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"tailrace/internal/destination"
 	"tailrace/internal/engine"
 	"tailrace/internal/fault"
+	"tailrace/internal/source"
 )
 
 const (
@@ -29,6 +31,10 @@ const (
 	backupEntry  = "checkpoint.json"
 	// maxBackupBytes is far above the checkpoint of any flow.
 	maxBackupBytes = 256 << 20
+	// backupRetry is the wait after a failure, and lastBackupLimit how long a backup may hold up the end of a run.
+	backupRetry, lastBackupLimit = time.Minute, 10 * time.Second
+	// clockSlack is how far a store's clock may be behind ours.
+	clockSlack = time.Minute
 )
 
 // The engine's types for offsets.
@@ -200,19 +206,55 @@ func (f *Flow) BackUp(ctx context.Context, env Env) (string, error) {
 	return s.place + "/" + name, err
 }
 
+// backUpRegularly goes by the backups that exist, since a run may be shorter than the period and need not be the only one.
 func (f *Flow) backUpRegularly(ctx context.Context, env Env) {
-	ticker := time.NewTicker(f.Backup.Every)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
+	for wait := time.Duration(0); source.Pause(ctx, wait) == nil; {
+		wait = f.backUpAfter(ctx, env, f.Backup.Every)
+	}
+}
+
+// backUpAtEnd serves a run that was too short for backUpRegularly. It is a
+// little early, or runs that start once in each period would skip every other.
+func (f *Flow) backUpAtEnd(ctx context.Context, env Env) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastBackupLimit)
+	defer cancel()
+	f.backUpAfter(ctx, env, f.Backup.Every-f.Backup.Every/10)
+}
+
+// backUpAfter makes a backup unless one is younger than an age, and returns when to look again.
+func (f *Flow) backUpAfter(ctx context.Context, env Env, age time.Duration) time.Duration {
+	if taken := f.backedUpWithin(ctx, age); !taken.IsZero() {
+		return time.Until(taken.Add(age))
+	}
+	_, err := f.BackUp(ctx, env)
+	if err == nil {
+		return age
+	}
+	if !errors.Is(err, errNoPosition) && !errors.Is(ctx.Err(), context.Canceled) {
+		env.Log.Error("the checkpoint could not be backed up", "error", err)
+	}
+	return min(age, backupRetry)
+}
+
+// backedUpWithin returns the time of a whole backup that is younger than an age, or zero. It reads only files that are as young.
+func (f *Flow) backedUpWithin(ctx context.Context, age time.Duration) (taken time.Time) {
+	s, err := f.openShelf(ctx, false)
+	if err != nil {
+		return taken // making a backup creates the place, or says what is wrong with it
+	}
+	defer s.Close()
+	all, _ := s.list(ctx)
+	slices.SortFunc(all, func(a, b *blob.ListObject) int { return b.ModTime.Compare(a.ModTime) })
+	for _, object := range all {
+		if time.Since(object.ModTime) > age+clockSlack {
+			break
 		}
-		if _, err := f.BackUp(ctx, env); err != nil && !errors.Is(err, errNoPosition) && ctx.Err() == nil {
-			env.Log.Error("the checkpoint could not be backed up", "error", err)
+		// One from far in the future must not put off all others.
+		if b, err := s.read(ctx, object.Key); err == nil && time.Since(b.TakenAt).Abs() < age {
+			return b.TakenAt
 		}
 	}
+	return taken
 }
 
 func (f *Flow) newestBackupHint(ctx context.Context) string {

@@ -29,7 +29,7 @@ type Stop struct {
 
 // Backup says where copies of the checkpoint go, and for how long.
 type Backup struct {
-	Every           time.Duration       `key:"every" example:"30m" doc:"The time between backups while the flow runs. By default there are none but those asked for."`
+	Every           time.Duration       `key:"every" example:"30m" doc:"A run makes a backup when the newest is this old. By default there are none but those asked for."`
 	Keep            time.Duration       `key:"keep" default:"168h" doc:"Older backups are deleted when a new one is made."`
 	URL             URL                 `key:"url" example:"file:backups" secret:"true" doc:"A folder or a bucket. By default, backups in the flow's working folder."`
 	TimestampFormat datepattern.Pattern `key:"timestamp_format" default:"MMddyyyyHHmmss" doc:"The time in a backup's name, in UTC."`
@@ -63,6 +63,9 @@ func (f *Flow) Run(ctx context.Context, env Env, runner *Runner) (stopped string
 	err = runner.Run(running)
 	stop()
 	beside.Wait()
+	if f.Backup.Every > 0 && err == nil {
+		f.backUpAtEnd(ctx, env)
+	}
 	if errors.Is(err, fault.ErrCheckpoint) {
 		err = fmt.Errorf("%w\n%s", err, f.newestBackupHint(ctx))
 	}

@@ -163,6 +163,25 @@ func TestPeriodicBackupsAreKeptForATime(t *testing.T) {
 	}
 }
 
+func TestPeriodicBackupsGoByTheNewest(t *testing.T) {
+	t.Parallel()
+	source, _ := shop(t)
+	f := e2e.NewFlow(t, source.URL, "file:out", "backup.url file:saved", "backup.every 1h")
+	run := func(want int) {
+		t.Helper()
+		f.CatchUp()
+		if saved := glob(t, f.Dir, "saved", "*.zip"); len(saved) != want {
+			t.Fatalf("want %d backups, got %q", want, saved)
+		}
+	}
+	run(1)
+	run(1)
+	old := glob(t, f.Dir, "saved", "*.zip")[0]
+	must(t, os.Chtimes(old, time.Time{}, time.Now().Add(-2*time.Hour)))
+	run(2)
+	run(2)
+}
+
 func TestAutoStop(t *testing.T) {
 	t.Parallel()
 	for setting, reason := range map[string]string{"stop.idle 300ms": "stop.idle", "stop.empty_polls 1": "stop.empty_polls"} {
