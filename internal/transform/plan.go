@@ -149,6 +149,15 @@ func (p *Plan) pinned(i int) bool {
 	})
 }
 
+// textCollation returns the collation under which a column's different texts may be equal, if any. A label has one spelling.
+func textCollation(t *change.Table, column string) string {
+	i := t.Column(column)
+	if i < 0 || strings.HasPrefix(t.Columns[i].Native, "enum(") || strings.HasPrefix(t.Columns[i].Native, "set(") {
+		return ""
+	}
+	return t.Columns[i].LooseCollation()
+}
+
 // fitsMirror refuses what would leave a mirror's table wrong.
 func (p *Plan) fitsMirror() error {
 	name := p.source.Name
@@ -168,6 +177,10 @@ func (p *Plan) fitsMirror() error {
 			mask := p.pipeline.maskOf(p.source, column)
 			if mask != p.pipeline.maskOf(&change.Table{Database: p.source.Database, Name: c.Parent}, c.ParentColumns[k]) || mask != "" && mask != Hash {
 				return refuse("while "+column+" or "+c.ParentColumns[k]+" is hidden", "mask both with hash, or neither")
+			}
+			if collation := textCollation(p.source, column); mask == Hash && collation != "" {
+				return refuse("while "+column+" is hashed, since its collation "+collation+" lets a child spell its parent in a way that has another hash",
+					"give both columns an exact collation (utf8mb4_0900_bin, or in MariaDB utf8mb4_nopad_bin), or mask neither, or leave the table out with source.exclude")
 			}
 			quoted := slices.ContainsFunc(p.derived, func(d derivation) bool { return d.from == p.Table.Column(column) })
 			if (c.OnUpdate != "" || c.OnDelete == change.SetNull) && quoted {
