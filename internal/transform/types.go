@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"net"
+	"net/netip"
 	"regexp"
 	"strconv"
 	"strings"
@@ -98,6 +100,9 @@ func convert(dst []byte, from node, to change.Type, zone *time.Location) ([]byte
 		if ok && to.Size > 0 {
 			text = rounded(text, max(to.Scale, 0))
 		}
+		if strings.Trim(text, "-0.") == "" {
+			text = strings.TrimPrefix(text, "-")
+		}
 	case change.Float:
 		text, ok = asFloat(text, cmp.Or(to.Size, 64))
 	case change.Bool:
@@ -109,8 +114,14 @@ func convert(dst []byte, from node, to change.Type, zone *time.Location) ([]byte
 		if t, ok = asTime(text, zone, to.Kind == change.Time); ok && from.kind != to.Kind {
 			return appendTime(dst, to.Kind, t.Truncate(time.Duration(math.Pow10(9-to.Scale)))), nil
 		}
-		ok = from.kind == to.Kind
-	case change.Text, change.Other, change.Interval:
+		text, ok = cutFraction(text, to.Scale), from.kind == to.Kind
+	case change.TimeTZ:
+		text, ok = cutFraction(text, to.Scale), from.kind == to.Kind
+	case change.Interval:
+		text, ok = asInterval(text, to)
+	case change.Other:
+		text = asAddress(text, to.Native)
+	case change.Text:
 	default:
 		ok = from.kind == to.Kind || forms[to.Kind] != nil && forms[to.Kind].MatchString(text)
 	}
@@ -124,8 +135,35 @@ func convert(dst []byte, from node, to change.Type, zone *time.Location) ([]byte
 // destination would do something else with the digits that arithmetic in floats adds.
 func rounded(text string, scale int) string {
 	exact, _ := new(big.Rat).SetString(text)
-	if text = exact.FloatString(scale); strings.Trim(text, "-0.") == "" {
-		return strings.TrimPrefix(text, "-")
+	return exact.FloatString(scale)
+}
+
+// cutFraction leaves a time in canonical text at most that many digits after its point.
+func cutFraction(text string, scale int) string {
+	whole, after, _ := strings.Cut(text, ".")
+	rest := strings.TrimLeft(after, "0123456789")
+	if len(after)-len(rest) <= scale {
+		return text
+	}
+	return whole + strings.TrimRight("."+after[:scale], ".0") + rest
+}
+
+// asAddress spells a network's or a device's address as its type does. Any other text is for the destination to judge.
+func asAddress(text, native string) string {
+	prefix, err := netip.ParsePrefix(text)
+	if host, notHost := netip.ParseAddr(text); notHost == nil && host.Zone() == "" {
+		prefix, err = netip.PrefixFrom(host, host.BitLen()), nil
+	}
+	switch {
+	case native == "macaddr":
+		if mac, err := net.ParseMAC(text); err == nil {
+			return mac.String()
+		}
+	case err != nil:
+	case native == "inet" && prefix.IsSingleIP():
+		return prefix.Addr().String()
+	case native == "inet", native == "cidr":
+		return prefix.String()
 	}
 	return text
 }

@@ -226,6 +226,22 @@ func TestComparesThroughTransforms(t *testing.T) {
 	f.Start("verify", "--repair").Expect(0, "Repaired")
 }
 
+func TestAScriptMaySpellValuesInItsOwnWay(t *testing.T) {
+	t.Parallel()
+	source, mirror := postgresOnly(t), postgresOnly(t)
+	source.exec(`CREATE TABLE t (id int PRIMARY KEY, said text, span interval, coarse interval(1), days interval day,
+			net inet, block cidr, mac macaddr, n numeric, exact timestamp DEFAULT '2026-01-01 00:00:00.777', at timestamp(1));
+		INSERT INTO t SELECT n, said FROM unnest(ARRAY['90 minutes', '1.5 days', '14 months 2 weeks', 'P1Y2M3DT4H5M6.75S', '1:2', '3600', '0 s',
+			'-1 day 2 hours', '1 mon -1 days +25:00:00.5', '@ 2 Hours 30 mins ago', '250ms', '1.5 years', '1.5 mons', '-00:00:01.25']) WITH ORDINALITY u (said, n)`)
+	f := e2e.NewFlow(t, source.url, mirror.url, `transform.script "const r = event.row; r.span = r.coarse = r.days = r.said; r.n = '-0.0'; `+
+		`r.net = '2001:DB8:0::1/128'; r.block = '10.0.0.1'; r.mac = '08-00-2B-01-02-03'; event.put('at', event.get('exact'))"`)
+	f.CatchUp()
+	mirror.expect(t, "SELECT count(*) FROM t WHERE span::text = said::interval::text AND days = said::interval day", "14")
+	expectFindings(t, compare(t, f, 0))
+	mirror.exec("UPDATE t SET span = '91 minutes' WHERE id = 1")
+	expectFindings(t, compare(t, f, 3), "t differing 1 in span")
+}
+
 func TestRepairRemovesTheHardDeletesOfAPolledSource(t *testing.T) {
 	t.Parallel()
 	source, mirror := postgresOnly(t), sqlite(t)
