@@ -42,6 +42,7 @@ func (f *Flow) Check(ctx context.Context, env Env) []fault.Finding {
 		defer dst.Close()
 		if found, err := dst.Check(ctx); c.note("check", "destination", found, err) && src != nil {
 			c.pairing(ctx, src, dst)
+			c.wholeMarks(ctx, env, src)
 			if c.checkpoint(ctx, env) {
 				c.sample(ctx, src, dst)
 			} else {

@@ -34,6 +34,18 @@ type Indexer interface {
 	IndexFor(ctx context.Context, t *change.Table, column string) (string, error)
 }
 
+// Omitter is a source whose log may leave values out of a deleted row.
+type Omitter interface {
+	Omissions(ctx context.Context, tables []*change.Table) ([]Omission, error)
+}
+
+// Omission is the columns, if any, that a table's deletes lack for one reason.
+type Omission struct {
+	Table   *change.Table
+	Columns []string
+	Fix     string
+}
+
 // Adviser is a source with more to say to `check` than what would stop a run.
 type Adviser interface {
 	Advise(ctx context.Context) ([]fault.Finding, error)

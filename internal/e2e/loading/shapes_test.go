@@ -98,7 +98,12 @@ func TestSoftDeleteInAnEnvelopeInventsNoValue(t *testing.T) {
 	r := newRelay(t, "", "destination.envelope debezium", "transform.extra_columns gone=cdc_boolean_soft_delete")
 	r.change("CREATE TABLE o (id int PRIMARY KEY, qty int NOT NULL); ALTER TABLE o REPLICA IDENTITY FULL; INSERT INTO o VALUES (1, 3), (2, 4)")
 	r.change("DELETE FROM o WHERE id = 1")
+	const foreseen = "major: the log of a delete from public.o lacks qty"
+	if said := r.capture.Start("check").Expect(0); strings.Contains(said, foreseen) {
+		t.Errorf("check finds fault with a table that logs whole rows:\n%s", said)
+	}
 	r.source.Script("ALTER TABLE o REPLICA IDENTITY DEFAULT; DELETE FROM o")
+	r.capture.Start("check").Expect(0, foreseen, `ALTER TABLE "public"."o" REPLICA IDENTITY FULL;`)
 	r.capture.StartCatchingUp().Expect(3, "id=2", "the column qty", "REPLICA IDENTITY FULL")
 	r.load.CatchUp()
 	if got := strings.Join(r.mirror.Strings("SELECT o::text FROM o ORDER BY id"), ""); got != "(1,3,t)(2,4,)" {

@@ -139,3 +139,26 @@ func TestFilesStartAfreshUnderOtherKeys(t *testing.T) {
 	p.CatchUp()
 	p.wrote(e2e.CDCKey(p.source, "tags"), "name", `r "a"`, "t", `r "`+hashOf("a")+`"`, "t", `r "a"`)
 }
+
+func TestCheckForeseesSoftDeletesThatAnEnvelopeCannotHold(t *testing.T) {
+	p := newPair(t, "file", `CREATE TABLE bare (id int PRIMARY KEY, hidden text); INSERT INTO bare VALUES (1, 'a');
+		CREATE TABLE parts (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); ALTER TABLE parts REPLICA IDENTITY FULL;
+		CREATE TABLE low PARTITION OF parts DEFAULT; INSERT INTO parts VALUES (1, 1)`,
+		"destination.envelope debezium", extra("gone=cdc_boolean_soft_delete"), "source.exclude_columns [bare.hidden]")
+	const remedy = `ALTER TABLE "public"."low" REPLICA IDENTITY FULL;`
+	p.Start("check").Expect(0, "public.parts lacks n", remedy)
+	p.source.Exec(remedy)
+	unlogged, status := "STORED", 0
+	if p.source.Strings(`SELECT current_setting('server_version_num')::int >= 180000`)[0] == "t" {
+		unlogged, status = "VIRTUAL", 3 // which a full identity may not cover
+		p.source.Exec(`ALTER TABLE parts ADD logged int GENERATED ALWAYS AS (2 * n) STORED`)
+	}
+	if said := p.Start("check").Expect(0); strings.Contains(said, "soft delete") {
+		t.Errorf("check finds fault with deletes that have all that is sent:\n%s", said)
+	}
+	p.CatchUp()
+	p.after(`DELETE FROM bare; DELETE FROM parts`)
+
+	p.source.Exec(`ALTER TABLE parts ADD twice int GENERATED ALWAYS AS (2 * n) ` + unlogged)
+	p.Start("check").Expect(status, "public.parts lacks twice", "source.exclude_columns")
+}
