@@ -124,11 +124,31 @@ type Querier interface {
 
 // Query returns all rows of a small result, as text.
 func Query(ctx context.Context, q Querier, query string, args ...any) ([][]sql.NullString, error) {
+	results, err := QueryAll(ctx, q, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	return results[0], nil
+}
+
+// QueryAll is Query for several statements. It returns the rows of each that has columns.
+func QueryAll(ctx context.Context, q Querier, query string, args ...any) (results [][][]sql.NullString, err error) {
 	rows, err := q.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
+	for more := true; more; more = rows.NextResultSet() {
+		result, err := scanAll(rows)
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, result)
+	}
+	return results, rows.Err()
+}
+
+func scanAll(rows *sql.Rows) ([][]sql.NullString, error) {
 	names, err := rows.Columns()
 	if err != nil {
 		return nil, err

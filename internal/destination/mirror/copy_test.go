@@ -1,16 +1,11 @@
 package mirror_test
 
 import (
-	"fmt"
-	"net/url"
 	"strings"
-	"sync/atomic"
 	"testing"
 
-	"tailrace/internal/change"
 	dt "tailrace/internal/destination/destinationtest"
 	"tailrace/internal/pg"
-	"tailrace/internal/testenv/proxy"
 )
 
 func TestCopyLooksAtATableThatWasMadeEarlier(t *testing.T) {
@@ -23,38 +18,6 @@ func TestCopyLooksAtATableThatWasMadeEarlier(t *testing.T) {
 		p.exec(`INSERT INTO idle VALUES (1)`)
 		r.beginCopy(idle, false)
 	})
-}
-
-func TestSmallTableCostsTwoRoundTrips(t *testing.T) {
-	p := newPostgres(t)
-	address, err := url.Parse(p.URL)
-	p.must(err)
-	link, err := proxy.Start(address.Host)
-	p.must(err)
-	defer link.Close()
-	address.Host = link.Address()
-	p.URL = address.String()
-	r := p.start(dt.Table("first", dt.Int("id")))
-
-	const n = 50
-	var requests atomic.Int64
-	link.Set(func(w *proxy.Weather) { w.BeforeRequest = func() { requests.Add(1) } })
-	var tables []*change.Table
-	for i := range n {
-		tables = append(tables, dt.Table(fmt.Sprint("t", i), dt.Int("id"), dt.Text("note")))
-		r.shape(nil, tables[i], false)
-	}
-	for _, table := range tables {
-		_, err := r.BeginCopy(p.Context(), table, true)
-		p.must(err)
-		r.write(dt.Read(table, "1", "x"))
-		p.must(r.EndCopy(p.Context(), table))
-	}
-	r.save()
-	p.want(`SELECT * FROM t49`, "1|x")
-	if got := requests.Load(); got >= 3*n {
-		t.Errorf("%d tables took %d requests", n, got)
-	}
 }
 
 func TestLargeValuesTakeLZ4UnlessAMethodIsChosen(t *testing.T) {

@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"slices"
+	"time"
 
 	"tailrace/internal/change"
 	"tailrace/internal/destination/mirror/dialect"
@@ -11,8 +12,9 @@ import (
 const (
 	// keysAtOnce keeps a list of keys within what both servers look up one by one.
 	keysAtOnce = 500
-	// From loadRows on, inserts go through LOAD DATA where the server allows it.
-	loadRows = 200
+	// LOAD DATA saves about loadSaves on each row, and costs two round trips. From mostLoadRows on, INSERT needs as many.
+	loadSaves                   = 2 * time.Microsecond
+	leastLoadRows, mostLoadRows = 200, 4000
 )
 
 // application is one call of Apply. It stops at the first error.
@@ -25,11 +27,20 @@ type application struct {
 
 // Apply implements dialect.Conn.
 func (c *conn) Apply(ctx context.Context, s *dialect.Set) error {
+	a := c.apply(ctx, s)
+	if a.err == nil {
+		c.postpone(a.plan)
+	}
+	return a.blame(ctx, a.err)
+}
+
+// apply leaves the set's last statements in the queue.
+func (c *conn) apply(ctx context.Context, s *dialect.Set) *application {
 	p, _ := s.Target.Plan.(*plan)
-	a := application{conn: c, plan: p, ctx: ctx}
+	a := &application{conn: c, plan: p, ctx: ctx}
 	c.begin()
 	if s.Truncate {
-		c.add("DELETE FROM " + p.Rows) // TRUNCATE would commit
+		a.queue("DELETE FROM " + p.Rows) // TRUNCATE would commit
 	}
 	if p.Source.Keyless() {
 		a.removeCopies(s.Deletes)
@@ -53,8 +64,10 @@ func (c *conn) Apply(ctx context.Context, s *dialect.Set) error {
 	if len(s.Move) > 0 {
 		a.move(s.Move[0], s.Move[1])
 	}
-	a.send()
-	return p.blame(ctx, a.err)
+	if len(a.out) >= sendBytes || a.err != nil {
+		a.send()
+	}
+	return a
 }
 
 // send runs what is queued, and returns the number of rows that each statement changed.
@@ -136,7 +149,7 @@ func (a *application) insertRows(rows []change.Row) {
 		a.forceRows(rows)
 		return
 	}
-	if len(rows) >= loadRows && a.loads {
+	if a.loadRows > 0 && len(rows) >= a.loadRows {
 		rows = a.loadData(rows)
 	}
 	a.values(a.insert, a.stored, rows, "")

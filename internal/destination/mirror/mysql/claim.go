@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -25,8 +26,8 @@ const (
 	errDenied         = 1142
 	errNoTable        = 1146
 	errLockTimeout    = 1205
-	// errFenced is "subquery returns more than 1 row", which only the fence provokes.
-	errFenced = 1242
+	// errAsserted is "subquery returns more than 1 row", which only assert provokes.
+	errAsserted = 1242
 )
 
 func (db *Database) slot(epoch int64, n int) string {
@@ -100,11 +101,14 @@ func (db *Database) enrol(ctx context.Context, link *sql.Conn) error {
 }
 
 func (db *Database) writer(ctx context.Context) (*conn, error) {
-	link, err := db.connect(ctx)
+	link, roundTrip, err := db.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{link: link, db: db, loads: db.localInfile}
+	c := &conn{link: link, db: db}
+	if db.localInfile {
+		c.loadRows = min(max(int(2*roundTrip/loadSaves), leastLoadRows), mostLoadRows)
+	}
 	if err := db.enrol(ctx, link); err != nil {
 		c.Close()
 		return nil, err
@@ -118,20 +122,27 @@ func (db *Database) Connect(ctx context.Context) (dialect.Conn, error) { return 
 // SetBytes implements dialect.Pool. Each set costs two round trips.
 func (db *Database) SetBytes() int { return 2 << 20 }
 
+// assert returns a statement that fails unless the condition holds, so that the server skips those after it.
+func assert(condition string) string {
+	return "SET @held = (SELECT 1 UNION ALL SELECT 1 FROM DUAL WHERE (" + condition + ") IS NOT TRUE)"
+}
+
 // fenceSQL locks the flow's row until the transaction ends, and fails under an old epoch.
 func (db *Database) fenceSQL() string {
-	return fmt.Sprintf("SET @epoch = 0; SELECT epoch INTO @epoch FROM %s WHERE flow = %s LOCK IN SHARE MODE; "+
-		"SET @epoch = (SELECT 1 UNION ALL SELECT 1 FROM DUAL WHERE @epoch <> %d)", flows, db.flow, db.epoch)
+	return fmt.Sprintf("SET @epoch = 0; SELECT epoch INTO @epoch FROM %s WHERE flow = %s LOCK IN SHARE MODE; %s",
+		flows, db.flow, assert(fmt.Sprint("@epoch = ", db.epoch)))
 }
 
 // explain classes an error, and turns a lost connection into ErrFenced if a later claim ended it.
 func (db *Database) explain(ctx context.Context, err error) error {
-	switch {
+	switch earlier, explained := errors.AsType[earlierError](err); {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case my.Code(err) == errFenced:
+	case explained:
+		return earlier.error
+	case my.Code(err) == errAsserted:
 		return destination.ErrFenced
 	}
 	if err = my.Classify(end, err); db.epoch == 0 || fault.ClassOf(err) != fault.Transient {

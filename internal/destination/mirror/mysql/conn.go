@@ -30,10 +30,13 @@ type conn struct {
 	link *sql.Conn
 	db   *Database
 	out  []byte
-	// open says that a transaction has begun, and loads that LOAD DATA LOCAL is worth trying.
-	open, loads bool
+	// open says that a transaction has begun.
+	open bool
+	// From loadRows on, unless it is zero, inserts go through LOAD DATA LOCAL.
+	loadRows int
 	// fence is the start of a transaction, until that has been sent.
 	fence string
+	backlog
 }
 
 func (c *conn) begin() {
@@ -52,8 +55,8 @@ func (c *conn) add(sql string) {
 
 // flush sends what is queued, and returns the number of rows that each statement changed.
 func (c *conn) flush(ctx context.Context) (counts []int64, err error) {
-	if len(c.out) == 0 {
-		return nil, nil
+	if len(c.out) == 0 || c.lost != nil {
+		return nil, c.lost
 	}
 	sql, skip := c.fence+string(c.out), strings.Count(c.fence, ";")
 	if c.out, c.fence = c.out[:0], ""; cap(c.out) > 8*sendBytes {
@@ -71,17 +74,16 @@ func (c *conn) flush(ctx context.Context) (counts []int64, err error) {
 		}
 		return err
 	})
-	return counts, err
+	return counts, c.trace(ctx, err)
 }
 
 // Try implements dialect.Conn.
 func (c *conn) Try(ctx context.Context, s *dialect.Set) error {
 	c.begin()
 	c.add("SAVEPOINT attempt")
-	if _, err := c.flush(ctx); err != nil {
-		return c.db.explain(ctx, err)
-	}
-	err := c.Apply(ctx, s)
+	a := c.apply(ctx, s)
+	a.send()
+	err := a.blame(ctx, a.err)
 	if _, refused := errors.AsType[*dialect.RefusedError](err); refused {
 		c.add("ROLLBACK TO attempt; " + strictSQL)
 		if _, err := c.flush(ctx); err != nil {

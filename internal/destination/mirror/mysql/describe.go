@@ -7,26 +7,29 @@ import (
 	"tailrace/internal/change"
 	"tailrace/internal/destination/mirror/dialect"
 	"tailrace/internal/fault"
+	"tailrace/internal/my"
 )
 
-// Describe implements dialect.Tables, in four queries for any number of tables.
+// Describe implements dialect.Tables, in one round trip for any number of tables.
 func (db *Database) Describe(ctx context.Context, names ...change.Name) ([]*dialect.Layout, error) {
 	layouts := make([]*dialect.Layout, len(names))
 	if len(names) == 0 {
 		return layouts, nil
 	}
-	c := catalog{db: db, names: dialect.List(names, func(n change.Name) string { return string(appendQuoted(nil, []byte(n.Table))) })}
-	tables := c.read(ctx, "tables", "table_schema", "table_name", "table_type, engine", "")
-	if len(tables) == 0 {
-		return layouts, c.err
+	listed := dialect.List(names, func(n change.Name) string { return string(appendQuoted(nil, []byte(n.Table))) })
+	read := func(view, schema, table, selected, order string) string {
+		return "SELECT " + table + ", " + selected + " FROM information_schema." + view + " WHERE " + schema + " = DATABASE() AND " + table + " IN (" + listed + ")" + order
 	}
-	triggers := c.read(ctx, "triggers", "event_object_schema", "event_object_table", "1", "")
-	columns := c.read(ctx, "columns", "table_schema", "table_name", "column_name, column_type, collation_name, is_nullable, extra", " ORDER BY ordinal_position")
-	parts := c.read(ctx, "statistics", "table_schema", "table_name", "non_unique, index_name, column_name, sub_part, index_type",
-		" ORDER BY index_name != 'PRIMARY', non_unique, index_name, seq_in_index")
-	if c.err != nil {
-		return nil, c.err
+	found, err := db.byTable(ctx,
+		read("tables", "table_schema", "table_name", "table_type, engine", ""),
+		read("triggers", "event_object_schema", "event_object_table", "1", ""),
+		read("columns", "table_schema", "table_name", "column_name, column_type, collation_name, is_nullable, extra", " ORDER BY ordinal_position"),
+		read("statistics", "table_schema", "table_name", "non_unique, index_name, column_name, sub_part, index_type",
+			" ORDER BY index_name != 'PRIMARY', non_unique, index_name, seq_in_index"))
+	if err != nil {
+		return nil, db.explain(ctx, err)
 	}
+	tables, triggers, columns, parts := found[0], found[1], found[2], found[3]
 	for i, name := range names {
 		folded := db.FoldTable(name.Table)
 		l := &dialect.Layout{Name: name, Rows: quote(name.Table), Triggers: triggers[folded] != nil, Damaged: db.lost[name.Table] != nil, Indexes: indexes(parts[folded])}
@@ -50,26 +53,18 @@ func (db *Database) Describe(ctx context.Context, names ...change.Name) ([]*dial
 	return layouts, nil
 }
 
-// catalog reads information_schema for some tables. It stops at the first error.
-type catalog struct {
-	db    *Database
-	names string
-	err   error
-}
-
-// read returns the selected values of a view's rows, by their table's folded name.
-func (c *catalog) read(ctx context.Context, view, schema, table, selected, order string) map[string][][]string {
-	var rows [][]string
-	if c.err == nil {
-		rows, c.err = c.db.ask(ctx, "SELECT "+table+", "+selected+" FROM information_schema."+view+
-			" WHERE "+schema+" = DATABASE() AND "+table+" IN ("+c.names+")"+order)
+// byTable returns each query's rows by the folded name of their table, which is their first value.
+func (db *Database) byTable(ctx context.Context, queries ...string) ([]map[string][][]string, error) {
+	results, err := my.QueryAll(ctx, db.side, strings.Join(queries, "; "))
+	all := make([]map[string][][]string, len(results))
+	for i, rows := range results {
+		all[i] = map[string][][]string{}
+		for _, row := range texts(rows) {
+			name := db.FoldTable(row[0])
+			all[i][name] = append(all[i][name], row[1:])
+		}
 	}
-	byTable := map[string][][]string{}
-	for _, row := range rows {
-		name := c.db.FoldTable(row[0])
-		byTable[name] = append(byTable[name], row[1:])
-	}
-	return byTable
+	return all, err
 }
 
 // indexes puts one table's indexes together from their parts.

@@ -1,12 +1,12 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"tailrace/internal/change"
@@ -41,20 +41,25 @@ type journal struct {
 // alreadyUndone lists what an undoing statement says when there is nothing left to undo.
 var alreadyUndone = []int{errTableExists, 1051, errUnknownColumn, 1060, 1068, 1091, errNoTable}
 
-// exclusively keeps out the DDL of other claims, which may outlive their process.
-func (db *Database) exclusively(ctx context.Context, work func() error) error {
-	rows, err := db.ask(ctx, "SELECT GET_LOCK('"+db.tag+"', 30)")
-	if err != nil {
-		return err
+// lockSQL keeps out the DDL of other claims, which may outlive their process, until unlockSQL.
+func (db *Database) lockSQL() string {
+	return "SET @step = 0, @locked = GET_LOCK('" + db.tag + "', 30); " + assert("@locked") + "; " + db.fenceSQL()
+}
+
+func (db *Database) unlockSQL() string { return "SELECT @step, RELEASE_LOCK('" + db.tag + "')" }
+
+// unlock follows an error under lockSQL. It returns the step that had been journalled by then, if any.
+func (db *Database) unlock(ctx context.Context, cause error) (step string, err error) {
+	rows, err := query(ctx, db.side, db.unlockSQL())
+	switch {
+	case err != nil: // a broken connection has released it
+		return "", cmp.Or(cause, err)
+	case rows[0][1] != "1" && my.Code(cause) == errAsserted:
+		return "", fault.Transient.Errorf("an earlier run is still altering a table of the mirror")
+	case rows[0][0] == "0":
+		return "", cause
 	}
-	if rows[0][0] != "1" {
-		return fault.Transient.Errorf("an earlier run is still altering a table of the mirror")
-	}
-	if _, err = db.side.ExecContext(ctx, db.fenceSQL()); err == nil {
-		err = work()
-	}
-	_, _ = db.side.ExecContext(ctx, "DO RELEASE_LOCK('"+db.tag+"')") // a broken connection has released it
-	return db.explain(ctx, err)
+	return rows[0][0], cause
 }
 
 // Alter implements dialect.Database.
@@ -68,44 +73,54 @@ func (db *Database) step(ctx context.Context, s dialect.Step, renamed string, lo
 	if t := db.written[s.Table.Table]; t != nil {
 		return busy(t, true)
 	}
-	return db.exclusively(ctx, func() error {
-		result, err := db.side.ExecContext(ctx, db.journalSQL(s.Table.Table, renamed, s.Undo, lossy))
-		if err != nil {
-			return err
-		}
-		number, _ := result.LastInsertId() // the driver always knows
-		id := strconv.FormatInt(number, 10)
-		if err = db.define(ctx, s.SQL); err == nil {
-			db.steps = append(db.steps, id)
+	err := db.define(ctx, func() error {
+		rows, err := query(ctx, db.side, strings.Join([]string{
+			db.lockSQL(), db.journalSQL(s.Table.Table, renamed, s.Undo, lossy), "SET @step = LAST_INSERT_ID()", s.SQL, db.unlockSQL(),
+		}, "; "))
+		if err == nil {
+			db.steps = append(db.steps, rows[0][0])
 			return nil
 		}
-		code := my.Code(err)
-		if code == 0 || code != errLockTimeout && fault.ClassOf(my.Classify(end, err)) == fault.Transient {
-			return err // it may have run
+		step, err := db.unlock(ctx, err)
+		if code := my.Code(err); step == "" || code == 0 || code != errLockTimeout && fault.ClassOf(my.Classify(end, err)) == fault.Transient {
+			return err // it has not run, or it may have
 		}
-		if _, err := db.side.ExecContext(ctx, "DELETE FROM "+journalTable+" WHERE step = "+id); err != nil {
+		if _, err := db.side.ExecContext(ctx, forgetSQL([]string{step})); err != nil {
 			return err
 		}
-		switch t := db.bound[s.Table.Table]; {
-		case code == errLockTimeout && t != nil && len(db.written) > 0:
-			return busy(t, false) // a foreign key may tie it to a table that is written
-		case code == errLockTimeout, code == errTableExists:
-			return fault.Transient.Errorf("another connection is using the mirror's table %s: %w", s.Table, err)
-		case code == errRowTooLarge:
-			return fault.NeedsPerson.Errorf("the mirror's table %s has more columns than MySQL is sure to fit in a row: %w\n"+
-				"  fix: leave some out with source.exclude_columns, or let the flow make it all the same: GRANT SESSION_VARIABLES_ADMIN ON *.* TO %s", s.Table, err, db.user)
-		}
-		return dialect.Rejected(s.SQL, err)
+		return rejection{err}
 	})
+	if rejected, ok := errors.AsType[rejection](err); ok {
+		err = db.explainRejection(s, rejected.error)
+	}
+	return db.explain(ctx, err)
+}
+
+// rejection is the error of a step that has changed nothing.
+type rejection struct{ error }
+
+func (r rejection) Unwrap() error { return r.error }
+
+func (db *Database) explainRejection(s dialect.Step, err error) error {
+	switch code, t := my.Code(err), db.bound[s.Table.Table]; {
+	case code == errLockTimeout && t != nil && len(db.written) > 0:
+		return busy(t, false) // a foreign key may tie it to a table that is written
+	case code == errLockTimeout, code == errTableExists:
+		return fault.Transient.Errorf("another connection is using the mirror's table %s: %w", s.Table, err)
+	case code == errRowTooLarge:
+		return fault.NeedsPerson.Errorf("the mirror's table %s has more columns than MySQL is sure to fit in a row: %w\n"+
+			"  fix: leave some out with source.exclude_columns, or let the flow make it all the same: GRANT SESSION_VARIABLES_ADMIN ON *.* TO %s", s.Table, err, db.user)
+	}
+	return dialect.Rejected(s.SQL, err)
 }
 
 // define runs DDL. InnoDB refuses a table of which some row might not fit in a page, as one
 // with 200 text columns. If it may, this has it refuse only such rows.
-func (db *Database) define(ctx context.Context, sql string) error {
-	_, err := db.side.ExecContext(ctx, sql)
+func (db *Database) define(ctx context.Context, run func() error) error {
+	err := run()
 	if my.Code(err) == errRowTooLarge {
 		if _, denied := db.side.ExecContext(ctx, "SET innodb_strict_mode = 0"); denied == nil {
-			_, err = db.side.ExecContext(ctx, sql)
+			err = run()
 		}
 	}
 	return err
@@ -127,34 +142,41 @@ func forgetSQL(steps []string) string {
 
 // recover undoes the journal's steps. It may be cut short, and run again, at any point.
 func (db *Database) recover(ctx context.Context) error {
-	return db.exclusively(ctx, func() error {
-		steps, err := query(ctx, db.side, "SELECT step, name, renamed, undo_sql, lossy FROM "+journalTable+" WHERE flow = "+db.flow+" ORDER BY step DESC")
-		if err != nil {
+	_, err := db.side.ExecContext(ctx, db.lockSQL())
+	if err == nil {
+		err = db.undoAll(ctx)
+	}
+	_, err = db.unlock(ctx, err)
+	return db.explain(ctx, err)
+}
+
+func (db *Database) undoAll(ctx context.Context) error {
+	steps, err := query(ctx, db.side, "SELECT step, name, renamed, undo_sql, lossy FROM "+journalTable+" WHERE flow = "+db.flow+" ORDER BY step DESC")
+	if err != nil {
+		return err
+	}
+	db.lost = map[string][]string{}
+	for _, step := range steps {
+		id, name, renamed, undo := step[0], step[1], step[2], step[3]
+		if err := db.undo(ctx, name, undo); err != nil {
 			return err
 		}
-		db.lost = map[string][]string{}
-		for _, step := range steps {
-			id, name, renamed, undo := step[0], step[1], step[2], step[3]
-			if err := db.undo(ctx, name, undo); err != nil {
-				return err
-			}
-			done := "DELETE FROM " + journalTable
-			if step[4] == "1" || db.lost[renamed] != nil {
-				done = "UPDATE " + journalTable + " SET undo_sql = '', renamed = '', lossy = true"
-				db.lost[name] = append(db.lost[name], id)
-			}
-			done += " WHERE step = " + id
-			if passed := db.lost[renamed]; passed != nil {
-				// The loss has gone back to the table's earlier name.
-				done += "; " + forgetSQL(passed)
-				delete(db.lost, renamed)
-			}
-			if _, err := db.side.ExecContext(ctx, done); err != nil {
-				return err
-			}
+		done := "DELETE FROM " + journalTable
+		if step[4] == "1" || db.lost[renamed] != nil {
+			done = "UPDATE " + journalTable + " SET undo_sql = '', renamed = '', lossy = true"
+			db.lost[name] = append(db.lost[name], id)
 		}
-		return nil
-	})
+		done += " WHERE step = " + id
+		if passed := db.lost[renamed]; passed != nil {
+			// The loss has gone back to the table's earlier name.
+			done += "; " + forgetSQL(passed)
+			delete(db.lost, renamed)
+		}
+		if _, err := db.side.ExecContext(ctx, done); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (db *Database) undo(ctx context.Context, name, sql string) error {
@@ -167,7 +189,10 @@ func (db *Database) undo(ctx context.Context, name, sql string) error {
 			return err
 		}
 	}
-	err := db.define(ctx, sql)
+	err := db.define(ctx, func() error {
+		_, err := db.side.ExecContext(ctx, sql)
+		return err
+	})
 	switch code := my.Code(err); {
 	case slices.Contains(alreadyUndone, code):
 		_, err = db.side.ExecContext(ctx, strictSQL)
@@ -219,7 +244,7 @@ func (db *Database) Exec(ctx context.Context, sql string) error {
 	db.begin()
 	db.add(aliasedDelete.ReplaceAllString(sql, "DELETE t $1"))
 	_, err := db.flush(ctx)
-	if code := my.Code(err); code != 0 && code != errFenced && fault.ClassOf(my.Classify(end, err)) == fault.Failed {
+	if code := my.Code(err); code != 0 && code != errAsserted && fault.ClassOf(my.Classify(end, err)) == fault.Failed {
 		return dialect.Rejected(sql, err)
 	}
 	return db.explain(ctx, err)

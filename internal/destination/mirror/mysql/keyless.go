@@ -45,8 +45,9 @@ func (a *application) removeCopies(rows []change.Row) {
 // removeOnly deletes all matches in one scan of the table. Unless those were just the rows wanted, it undoes that.
 func (a *application) removeOnly(matches string, wanted int) bool {
 	a.queue("SAVEPOINT removing")
+	a.conn.add("DELETE FROM " + tally + " WHERE " + ownPrefix + "copies > 1; DELETE t, " + tally + " FROM " + matches + "; DELETE FROM " + tally)
 	// If no image stands for two rows and none is left over, each has had a match. The count then says that it had only one.
-	if a.run("DELETE FROM "+tally+" WHERE "+ownPrefix+"copies > 1") == 0 && a.run("DELETE t, "+tally+" FROM "+matches) == 2*wanted && a.run("DELETE FROM "+tally) == 0 {
+	if counts := a.send(); a.err != nil || slices.Equal(counts[len(counts)-3:], []int64{0, 2 * int64(wanted), 0}) {
 		return true
 	}
 	a.queue("ROLLBACK TO removing")

@@ -107,7 +107,7 @@ func (a *application) loadData(rows []change.Row) []change.Row {
 	counts := a.send()
 	switch code := my.Code(a.err); {
 	case code == 1148, code == 3948, code == 4166: // it has been turned off
-		a.err, a.loads = nil, false
+		a.err, a.loadRows = nil, 0
 		return rows
 	case a.err != nil:
 		return nil

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"tailrace/internal/change"
 	"tailrace/internal/destination/mirror/dialect"
@@ -80,7 +81,7 @@ func Open(ctx context.Context, url, flow string) (dialect.Database, error) {
 	}
 	db.pool.SetMaxIdleConns(0) // closing a connection must end its transaction
 	db.readers.SetMaxIdleConns(slots)
-	if db.side, err = db.connect(ctx); err == nil {
+	if db.side, _, err = db.connect(ctx); err == nil {
 		err = db.learn(ctx)
 	}
 	if err != nil {
@@ -90,16 +91,16 @@ func Open(ctx context.Context, url, flow string) (dialect.Database, error) {
 	return db, nil
 }
 
-func (db *Database) connect(ctx context.Context) (*sql.Conn, error) {
-	link, err := db.pool.Conn(ctx)
-	if err != nil {
-		return nil, my.Classify(end, err)
+func (db *Database) connect(ctx context.Context) (link *sql.Conn, roundTrip time.Duration, err error) {
+	if link, err = db.pool.Conn(ctx); err != nil {
+		return nil, 0, my.Classify(end, err)
 	}
+	began := time.Now()
 	if _, err := link.ExecContext(ctx, isolationSQL); err != nil {
 		_ = link.Close()
-		return nil, my.Classify(end, err)
+		return nil, 0, my.Classify(end, err)
 	}
-	return link, nil
+	return link, time.Since(began), nil
 }
 
 func (db *Database) learn(ctx context.Context) error {
@@ -167,13 +168,17 @@ func quote(name string) string { return my.Quote(name) }
 
 func query(ctx context.Context, link my.Querier, sql string) ([][]string, error) {
 	found, err := my.Query(ctx, link, sql)
+	return texts(found), err
+}
+
+func texts(found [][]sql.NullString) [][]string {
 	rows := make([][]string, len(found))
 	for i, row := range found {
 		for _, value := range row {
 			rows[i] = append(rows[i], value.String)
 		}
 	}
-	return rows, err
+	return rows
 }
 
 // ask runs a query outside the transaction.
@@ -192,6 +197,9 @@ func (db *Database) Query(ctx context.Context, sql string, args ...string) ([][]
 	}
 	for _, t := range db.written {
 		if strings.Contains(sql, t.Rows) || t.Written != "" && strings.Contains(sql, t.Written) {
+			if _, err := db.flush(ctx); err != nil {
+				return nil, db.explain(ctx, err)
+			}
 			rows, err := query(ctx, db.link, sql)
 			return rows, db.explain(ctx, err)
 		}

@@ -219,6 +219,9 @@ var refusals = []uint16{errRowTooLarge, 1265, 1364, 1366, 1416, 1526, 3037, 3157
 
 // blame explains the error of a statement that writes the table.
 func (p *plan) blame(ctx context.Context, err error) error {
+	if errors.Is(err, errAltered) {
+		return p.Outdated(err)
+	}
 	cause, ok := errors.AsType[*gosql.MySQLError](err)
 	if !ok || fault.ClassOf(err) != fault.Failed {
 		return p.db.explain(ctx, err)

@@ -36,15 +36,13 @@ func (p *plan) everyColumn() string {
 	return dialect.List(kept, func(c dialect.Column) string { return quote(c.Name) })
 }
 
+var errAltered = errors.New("it has another number of columns")
+
 // checkColumns precedes taking rows out, which would lose the values of a column that was added since Describe.
 func (a *application) checkColumns() {
-	if a.run("DO (SELECT 1 FROM " + a.Rows + " LIMIT 1)"); a.err != nil { // its lock keeps the table as it is
-		return
-	}
-	var columns [][]string
-	if columns, a.err = query(a.ctx, a.link, "SHOW COLUMNS FROM "+a.Rows); a.err == nil && len(columns) != len(a.Columns) {
-		a.err = a.Outdated(errors.New("it has another number of columns"))
-	}
+	a.queue("DO (SELECT 1 FROM " + a.Rows + " LIMIT 1)") // its lock keeps the table as it is
+	a.conn.add(fmt.Sprintf("SELECT COUNT(*) <> %d INTO @altered FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = %s; %s",
+		len(a.Columns), appendQuoted(nil, []byte(a.Name.Table)), assert("NOT @altered")))
 }
 
 func (a *application) replace(upserts, patches []change.Row) {
