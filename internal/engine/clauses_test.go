@@ -35,7 +35,7 @@ const (
 const (
 	noteKey     = "s.scratch = b.Row(t.Shape, ref).AppendKey("
 	anyChunk    = "slices.ContainsFunc(s.chunks, func(ch *chunk) bool { return ch.copy == c && ch.stage == "
-	lookupFence = "s.stream.Lookups = s.stream.Lookups.Max(view.Fence)"
+	lookupFence = "s.stream.Lookups = s.stream.Lookups.Max(l.view.Fence)"
 )
 
 var clauses = []clause{
@@ -79,14 +79,14 @@ var clauses = []clause{
 		{"checkpoint.go", "for name, t := range cp.tables {", "if OUT { cp.stream.Lookups = change.Offset{} }; §"},
 	}},
 	{name: "a lookup that finds nothing has a fence too", seeds: []uint64{1217}, patches: []patch{
-		{"complete.go", "defer found.Release()", "§; hit = true"},
-		{"complete.go", "var keys []change.Row", "§; hit := false"},
-		{"complete.go", lookupFence, "if hit || !OUT { § }"},
+		{"complete.go", "defer found.Release()", "§; l.hit = true"},
+		{"complete.go", "view source.View", "§; hit bool"},
+		{"complete.go", lookupFence, "if l.hit || !OUT { § }"},
 	}},
 	{name: "tangled tables are read from one view", variation: "cascades", seeds: []uint64{185}, patches: []patch{
 		{"whole.go", "if t.Tangled {", "if t.Tangled && !OUT {"},
 	}},
-	{name: "a cascade has its child's chunks read again", variation: "cascading deletes", seeds: []uint64{2903}, patches: []patch{
+	{name: "a cascade has its child's chunks read again", variation: "cascading deletes", seeds: []uint64{4841}, patches: []patch{
 		{"links.go", "if err := s.discardChunks(end);", "if OUT { if err := s.awaitWrites(end); err != nil { return err }; continue }; §"},
 	}},
 	{name: "a cascade cannot pass through a table that is being copied", variation: "cascading deletes", seeds: []uint64{182}, patches: []patch{

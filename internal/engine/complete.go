@@ -4,6 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"tailrace/internal/change"
 	"tailrace/internal/source"
@@ -88,19 +92,18 @@ func (s *session) complete(ctx context.Context, part, b *change.Batch, start, en
 	for _, e := range b.Events[start:end] {
 		part.AppendEvent(b, e)
 	}
-	var shapes []*change.Table
-	events := map[*change.Table][]*change.Event{}
+	var lookups []*lookup
+	byShape := map[*change.Table]*lookup{}
 	for _, i := range wanting {
 		e := &part.Events[i-start]
-		if events[e.Table] == nil {
-			shapes = append(shapes, e.Table)
+		if byShape[e.Table] == nil {
+			byShape[e.Table] = &lookup{shape: e.Table, waiting: map[string][]change.Row{}}
+			lookups = append(lookups, byShape[e.Table])
 		}
-		events[e.Table] = append(events[e.Table], e)
+		byShape[e.Table].add(part.New(e))
 	}
-	for _, shape := range shapes {
-		if err := s.lookUp(ctx, part, shape, events[shape], len(wanting) > 1); err != nil {
-			return err
-		}
+	if err := s.lookUp(ctx, part, lookups, len(wanting) > 1); err != nil {
+		return err
 	}
 	if s.mirror != nil {
 		// The row is gone at the source, as later events will say. A mirror cannot add half of it.
@@ -111,43 +114,75 @@ func (s *session) complete(ctx context.Context, part, b *change.Batch, start, en
 	return nil
 }
 
-// lookUp fills the absent values of one table's events from the source's rows.
-func (s *session) lookUp(ctx context.Context, part *change.Batch, shape *change.Table, events []*change.Event, bounded bool) error {
-	var keys []change.Row
-	var key []byte
-	waiting := map[string][]change.Row{}
-	for _, e := range events {
-		row := part.New(e)
-		key = row.AppendKey(key[:0], shape.Key)
-		if waiting[string(key)] == nil {
-			keys = append(keys, row)
-		}
-		waiting[string(key)] = append(waiting[string(key)], row)
+// lookup is one table's rows that wait for their absent values.
+type lookup struct {
+	shape   *change.Table
+	keys    []change.Row
+	waiting map[string][]change.Row
+	key     []byte
+
+	view source.View
+	err  error
+}
+
+func (l *lookup) add(row change.Row) {
+	l.key = row.AppendKey(l.key[:0], l.shape.Key)
+	if l.waiting[string(l.key)] == nil {
+		l.keys = append(l.keys, row)
 	}
+	l.waiting[string(l.key)] = append(l.waiting[string(l.key)], row)
+}
+
+// lookUp fills absent values from the source's rows. The stream waits, so several tables are read at once.
+func (s *session) lookUp(ctx context.Context, part *change.Batch, lookups []*lookup, bounded bool) error {
 	limit := len(part.Buf) + s.cfg.chunkBytes()
-	view, err := s.src.Lookup(ctx, shape, keys, func(found *change.Batch) error {
+	var filling sync.Mutex
+	take := func(l *lookup, found *change.Batch) error {
 		defer found.Release()
+		filling.Lock()
+		defer filling.Unlock()
 		if err := s.refuseHuge(found); err != nil {
 			return err
 		}
 		for i := range found.Events {
 			row := found.New(&found.Events[i])
-			key = row.AppendKey(key[:0], shape.Key)
-			fill(part, waiting[string(key)], row)
+			l.key = row.AppendKey(l.key[:0], l.shape.Key)
+			fill(part, l.waiting[string(l.key)], row)
 		}
 		if bounded && len(part.Buf) > limit {
 			return errTooBig
 		}
 		return nil
-	})
-	if errors.Is(err, source.ErrShapeChanged) {
-		s.damage(s.byID[shape.ID], source.Altered)
-		return nil
 	}
-	if s.mirror != nil {
-		s.stream.Lookups = s.stream.Lookups.Max(view.Fence)
+	var reads errgroup.Group
+	var failed atomic.Bool
+	reads.SetLimit(s.cfg.Workers)
+	for _, l := range lookups {
+		if failed.Load() {
+			break
+		}
+		reads.Go(func() error {
+			return guard(func() error {
+				l.view, l.err = s.src.Lookup(ctx, l.shape, l.keys, func(found *change.Batch) error { return take(l, found) })
+				if l.err == nil || errors.Is(l.err, source.ErrShapeChanged) {
+					return nil
+				}
+				failed.Store(true)
+				return l.err
+			})
+		})
 	}
-	return err
+	if err := reads.Wait(); err != nil {
+		return err
+	}
+	for _, l := range lookups {
+		if l.err != nil {
+			s.damage(s.byID[l.shape.ID], source.Altered)
+		} else if s.mirror != nil {
+			s.stream.Lookups = s.stream.Lookups.Max(l.view.Fence)
+		}
+	}
+	return nil
 }
 
 // fill gives the rows their absent values from found. They share one copy of each.

@@ -9,6 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
 
 	"tailrace/internal/change"
 	"tailrace/internal/fault"
@@ -125,14 +126,31 @@ func (s *mongoSource) Survey(ctx context.Context) (source.Survey, error) {
 	// Counts are only for a copy's progress, so they wait until the survey turns out to matter.
 	survey.Fence = func(ctx context.Context) (change.Offset, error) {
 		now, err := s.now(ctx)
-		for _, t := range c.tables {
-			if err == nil {
-				survey.Rows[t.ID], err = s.collection(t).EstimatedDocumentCount(ctx)
-			}
+		if err == nil {
+			err = s.estimate(ctx, c.tables, survey.Rows)
 		}
 		return s.fence(now), classify(err)
 	}
 	return survey, fault.Stop(c.findings)
+}
+
+// estimate counts each collection's documents, by its ID. That takes a command for each, so several run at once.
+func (s *mongoSource) estimate(ctx context.Context, tables []*change.Table, into map[string]int64) error {
+	const atOnce = 8
+	counts := make([]int64, len(tables))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
+	for i, t := range tables {
+		group.Go(func() (err error) {
+			counts[i], err = s.collection(t).EstimatedDocumentCount(ctx)
+			return err
+		})
+	}
+	err := group.Wait()
+	for i, t := range tables {
+		into[t.ID] = counts[i]
+	}
+	return err
 }
 
 // Compare finds nothing: whatever changes documents without events changes the UUID, or is Unlogged.
