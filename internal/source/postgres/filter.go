@@ -38,7 +38,7 @@ func (v *view) narrow(ctx context.Context, t *change.Table, f *source.Filter) er
 	if query == "" {
 		query, what = "SELECT tableoid, "+strings.Join(v.columns, ", ")+" FROM "+v.from+" WHERE "+f.Where, "condition"
 	} else {
-		v.confined = "" // the user's query does not say which partition a row is in
+		v.leaves = nil // the user's query does not say which partition a row is in
 	}
 	query = strings.TrimRight(query, "; \t\r\n")
 	// The line's end closes a comment. And a query that parses alone cannot close our parenthesis.

@@ -90,13 +90,14 @@ func cursorAt(key [][]byte) source.Cursor {
 // Read implements source.Reader.
 func (s *Source) Read(ctx context.Context, t *change.Table, r source.Range, sink source.Sink) (seen source.View, err error) {
 	var written, readable lsn
-	err = s.inView(ctx, t, true, func(v *view) error {
+	confined := confinementTo(r.Surveyed)
+	err = s.inViewWith(ctx, t, true, confined.queue, func(v *view) error {
 		written, readable = v.written, v.readable
 		// A standby's snapshots leave running transactions out.
 		if snap := v.snapshot; !s.standby {
 			seen.Saw = func(txn *change.Txn) bool { return snap.sees(uint32(txn.ID)) }
 		}
-		if err := v.confine(ctx, r.Surveyed); err != nil {
+		if err := v.confine(confined); err != nil {
 			return err
 		}
 		if f := r.Filter; f != nil && f.Keys != nil {
@@ -166,14 +167,22 @@ func (s *Source) formats() []int16 {
 }
 
 func (s *Source) sendRows(ctx context.Context, v *view, t *change.Table, where string, params [][]byte, formats []int16, last bool, sink source.Sink) error {
-	sql := "SELECT " + strings.Join(v.columns, ", ") + " FROM " + v.from + " t" + where + v.confined
+	columns := v.columns
+	if v.leaves != nil {
+		columns = append(slices.Clip(columns), "t.tableoid")
+	}
+	sql := "SELECT " + strings.Join(columns, ", ") + " FROM " + v.from + " t" + where
 	b := change.NewBatch(s.encoding)
 	send := func() error {
 		s.shortenFloats(b)
 		return sink(b)
 	}
 	err := v.query(ctx, sql, params, formats, s.formats(), last, func(values [][]byte) error {
-		b.Events = append(b.Events, change.Event{Table: t, Op: change.Read, New: b.AppendValues(values)})
+		n := len(v.columns)
+		if v.leaves != nil && !v.admits(values[n], s.encoding) {
+			return nil
+		}
+		b.Events = append(b.Events, change.Event{Table: t, Op: change.Read, New: b.AppendValues(values[:n])})
 		if b.Size() < change.BatchBytes {
 			return nil
 		}

@@ -96,7 +96,7 @@ func TestReadThatWaitsForARewriteSeesItsRows(t *testing.T) {
 
 func TestRoundTrips(t *testing.T) {
 	db := pgtest.Database(t, pgtest.Shared(t))
-	db.Exec(tenRows)
+	db.Exec(tenRows + `CREATE TABLE u (id int) PARTITION BY LIST (id); CREATE TABLE u1 PARTITION OF u FOR VALUES IN (1)`)
 	address, err := url.Parse(db.URL)
 	testenv.Must(t, err)
 	link, err := proxy.Start(address.Host)
@@ -106,6 +106,10 @@ func TestRoundTrips(t *testing.T) {
 	link.Set(func(w *proxy.Weather) { w.BeforeRequest = func() { requests.Add(1) } })
 	address.Host = link.Address()
 	s, table := reader(t, address.String())
+	all, err := s.readCatalog(t.Context(), 0)
+	testenv.Must(t, err)
+	parts := s.describe(all.roots[1])
+	parts.Private = s.evidenceOf(all.roots[1], &publication{}).encode()
 	for _, c := range []struct {
 		name string
 		want int64
@@ -113,6 +117,7 @@ func TestRoundTrips(t *testing.T) {
 	}{
 		{"a split", 1, func() (any, error) { return s.Split(t.Context(), table, `["2"]`, 3) }},
 		{"a read", 2, func() (any, error) { return countRows(t, s, table, source.Range{After: `["2"]`}) }},
+		{"a read of partitions", 2, func() (any, error) { return countRows(t, s, parts, source.Range{Surveyed: parts}) }},
 		{"the catalog", 3, func() (any, error) { return s.Tables(t.Context()) }},
 	} {
 		// The first call prepares a statement, and one after a long pause begins with a ping.

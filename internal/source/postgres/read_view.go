@@ -30,15 +30,19 @@ type view struct {
 	// casts gives a parameter the type of each key column.
 	casts []string
 	// indexed says that the table declares its key.
-	indexed     bool
-	partitioned bool
-	// confined, unless empty, continues a WHERE clause to name the partitions that may be read.
-	confined string
+	indexed bool
+	// leaves, unless nil, are the only partitions that may be read.
+	leaves map[uint32]bool
 }
 
 // inView runs read in a view that sees every transaction that the stream has
 // sent. A copy must also see the table's early writers.
 func (s *Source) inView(ctx context.Context, t *change.Table, copying bool, read func(*view) error) error {
+	return s.inViewWith(ctx, t, copying, func(*pgx.Batch) {}, read)
+}
+
+// inViewWith is inView with statements that share the round trip which opens the view.
+func (s *Source) inViewWith(ctx context.Context, t *change.Table, copying bool, also func(*pgx.Batch), read func(*view) error) error {
 	duty := s.visible.duty()
 	conn, err := s.pool.Acquire(ctx)
 	if err != nil {
@@ -53,7 +57,7 @@ func (s *Source) inView(ctx context.Context, t *change.Table, copying bool, read
 	}
 	var wait patience
 	for {
-		v, err := s.openView(ctx, conn.Conn(), t, func(*pgx.Batch) {})
+		v, err := s.openView(ctx, conn.Conn(), t, also)
 		var unseen uint32
 		var found bool
 		if err == nil {
@@ -146,7 +150,7 @@ func (s *Source) openView(ctx context.Context, conn *pgx.Conn, t *change.Table, 
 
 // address works out the rest of the view's SQL from its columns.
 func (v *view) address(t *change.Table, partitioned bool) {
-	if v.from, v.partitioned = "ONLY "+quoteName(t.Name), partitioned; partitioned {
+	if v.from = "ONLY " + quoteName(t.Name); partitioned {
 		v.from = quoteName(t.Name)
 	}
 	for _, k := range t.Key {
