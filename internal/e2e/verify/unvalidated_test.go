@@ -72,3 +72,20 @@ func TestIndexThatMayHoldNullsIsNoKey(t *testing.T) {
 	f.CatchUp()
 	mirror.expect(t, rowsOfT, "2|2", "3|3")
 }
+
+func TestANewColumnKeepsItsNullsUntilItIsMadeNotNull(t *testing.T) {
+	t.Parallel()
+	source := postgresOnly(t)
+	source.exec("CREATE TABLE t (id int PRIMARY KEY)")
+	f := e2e.NewFlow(t, source.url, "stdout:", "destination.envelope debezium", "destination.debezium.schemas values")
+	f.CatchUp()
+	source.exec("ALTER TABLE t ADD v int")
+	source.exec("INSERT INTO t VALUES (1)")
+	source.exec("UPDATE t SET v = 7; ALTER TABLE t ALTER v SET NOT NULL")
+	f.StartCatchingUp().Expect(0, `"after":{"id":1,"v":null}`)
+	source.exec("ALTER TABLE t ADD w int; INSERT INTO t VALUES (2, 7); UPDATE t SET w = 8; ALTER TABLE t ALTER w SET NOT NULL")
+	f.StartCatchingUp().Expect(0, `"after":{"id":2,"v":7,"w":null}`, `"optional":false,"field":"v"`)
+	source.exec("ALTER TABLE t ADD x int DEFAULT 0; INSERT INTO t VALUES (3, 7, 8, NULL)")
+	source.exec("UPDATE t SET x = 9; ALTER TABLE t ALTER x SET NOT NULL")
+	f.StartCatchingUp().Expect(0, `"after":{"id":3,"v":7,"w":8,"x":null}`)
+}

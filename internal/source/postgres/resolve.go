@@ -110,7 +110,7 @@ func (s *Source) Resolve(ctx context.Context, logged, current, surveyed *change.
 	switch {
 	case sameColumns(columns, current.Columns, !partition):
 	case now != nil && sameColumns(columns, now.Columns, !partition):
-		shape.Columns = stillNullable(now, current)
+		shape.Columns = stillNullable(now, current, leaf, d.Xid)
 	default:
 		shape.Columns, r.Damage = inferColumns(columns, current, now, !partition)
 	}
@@ -154,10 +154,16 @@ func sameColumns(logged, known []change.Column, ordered bool) bool {
 
 // stillNullable returns the catalog's columns, less any NOT NULL that they have gained. The
 // stream may have NULLs to come, so that waits for a survey, which is adopted past them.
-func stillNullable(now, current *change.Table) []change.Column {
+func stillNullable(now, current *change.Table, leaf *relation, xid uint32) []change.Column {
 	columns := slices.Clone(now.Columns)
 	for i, from := range now.Ancestors(current) {
-		columns[i].NotNull = columns[i].NotNull && (from < 0 || current.Columns[from].NotNull)
+		if c := &columns[i]; from >= 0 {
+			c.NotNull = c.NotNull && current.Columns[from].NotNull
+		} else {
+			// A new column has had no NULL if it came with a value for every row, and no later transaction altered it.
+			a := leaf.attribute(c.Name)
+			c.NotNull = c.NotNull && a != nil && a.backfilled && int32(a.version-xid) <= 0
+		}
 	}
 	return columns
 }
