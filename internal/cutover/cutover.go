@@ -57,7 +57,7 @@ func (c *Cutover) Plan(ctx context.Context) (*destination.Plan, error) {
 			return nil, err
 		}
 		schema.Left = append(schema.Left, c.withheld(d.Table, shaped)...)
-		d.Table = withoutRetyped(d.Table, shaped.Table)
+		d.Table = underSourceRules(d.Table, shaped)
 	}
 	if c.Pipeline.Scripted() {
 		schema.Left = append(schema.Left, "the rows that the flow's script skips, and the values that it replaces")

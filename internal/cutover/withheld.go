@@ -21,10 +21,9 @@ func (c *Cutover) withheld(t *change.Table, shaped *transform.Plan) (left []stri
 	}
 	visible := c.Pipeline.Visible(t)
 	for _, column := range t.Columns {
-		shown, _ := c.Pipeline.Shows(t, column.Name)
-		if i := visible.Column(column.Name); i < 0 {
+		if visible.Column(column.Name) < 0 {
 			leave("column %s of %s, which source.exclude_columns leaves out", column.Name, t.Name)
-		} else if !shown || shaped.Table.Columns[i].Type != column.Type {
+		} else if shaped.Replaces(column.Name) {
 			leave("the values of column %s of %s, which a transform replaces", column.Name, t.Name)
 		}
 	}

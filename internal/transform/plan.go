@@ -62,6 +62,15 @@ func (p *Plan) Deleted(row change.Row) bool {
 	})
 }
 
+// Replaces reports whether a mask or a rewrite replaces the values of one of the source's columns.
+func (p *Plan) Replaces(column string) bool {
+	i := p.Table.Column(column)
+	return i >= 0 && i < len(p.kept) && p.recipes[i] != ""
+}
+
+// Masks reports whether one of the source's columns is masked or excluded.
+func (p *Plan) Masks(column string) bool { return p.pipeline.maskOf(p.source, column) != "" }
+
 // KeepsKey reports whether rows have the very key that they have at the source.
 func (p *Plan) KeepsKey() bool {
 	return !slices.ContainsFunc(p.Table.Key, func(k int) bool { return p.recipes[k] != "" })

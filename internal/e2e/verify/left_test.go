@@ -27,7 +27,7 @@ func expectLeft(t *testing.T, f *e2e.Flow, want ...string) {
 func TestCutoverNamesTheDataThatStaysInPostgres(t *testing.T) {
 	t.Parallel()
 	source := postgresOnly(t)
-	source.exec(`CREATE TABLE files (id int PRIMARY KEY, body oid, secret text, owner text, email text);
+	source.exec(`CREATE TABLE files (id int PRIMARY KEY, body oid, secret text, owner text, email text, token varchar(64), code text);
 		INSERT INTO files VALUES (1, lo_from_bytea(0, 'a'), 's'), (2, lo_from_bytea(0, 'b'), 's');
 		CREATE UNLOGGED TABLE carts (id int PRIMARY KEY);
 		CREATE TABLE logs (id int) PARTITION BY LIST (id); CREATE TABLE logs_1 PARTITION OF logs FOR VALUES IN (1);
@@ -36,7 +36,8 @@ func TestCutoverNamesTheDataThatStaysInPostgres(t *testing.T) {
 		CREATE EXTENSION citext; CREATE TABLE jobs (id int PRIMARY KEY); ALTER EXTENSION citext ADD TABLE jobs;
 		CREATE TEMPORARY TABLE scratch (id int)`)
 	f := e2e.NewFlow(t, source.url, sqlite(t).url, "source.exclude [logs]", "source.exclude_columns [files.secret]",
-		"transform.mask {files.owner: redact, files.email: hash}", "destination.drift ignore")
+		"transform.mask {files.owner: redact, files.email: hash, files.token: hash}", "destination.drift ignore",
+		"transform.extra_columns x=cdc_string_transform(fields='code';ops='upper')")
 	f.CatchUp()
 	source.exec("ALTER TABLE files ADD size int; CREATE TABLE late (id int PRIMARY KEY)")
 	f.CatchUp()
@@ -49,7 +50,19 @@ func TestCutoverNamesTheDataThatStaysInPostgres(t *testing.T) {
 		"column secret of public.files, which source.exclude_columns leaves out",
 		"the values of column owner of public.files, which a transform replaces",
 		"the values of column email of public.files, which a transform replaces",
+		"the values of column token of public.files, which a transform replaces",
+		"the values of column code of public.files, which a transform replaces",
 		"column size of public.files, which the mirror lacks")
+}
+
+func TestCutoverPutsNoRuleOnAMaskedColumnThatKeepsItsType(t *testing.T) {
+	t.Parallel()
+	source, db := postgres(t)
+	source.exec(`CREATE TABLE users (id int PRIMARY KEY, email varchar(64) CHECK (email LIKE '%@%'), nick text UNIQUE, age int NOT NULL);
+		INSERT INTO users VALUES (1, 'a@x', 'a', 1), (2, 'b@x', 'b', 2)`)
+	f := e2e.NewFlow(t, source.url, postgresOnly(t).url, "transform.mask {users.email: hash, users.nick: redact, users.age: 'null'}")
+	f.CatchUp()
+	cutOverRunning(f, db)
 }
 
 func TestCutoverNamesTheDataThatStaysInMySQL(t *testing.T) {
