@@ -192,7 +192,7 @@ func (r *runtime) put(name string, v goja.Value) {
 	was := row[i]
 	// Of a value that the log left out, the destination keeps what it has.
 	// One that is put back keeps its spelling.
-	if was != change.Absent && (was.Len < 0 || n.null || n.missing || n.text != string(r.bytes(was))) {
+	if was != change.Absent && (was.Len < 0 || n.null || n.missing || n.asText() != string(r.bytes(was))) {
 		row[i] = r.store(r.plan.Table.Columns[i], n)
 	}
 	changed := !r.same(row[i], was)

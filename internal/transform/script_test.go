@@ -136,3 +136,8 @@ func TestSkippedEventsTakeNoNumberAndKeysShowInColumns(t *testing.T) {
 	config.Extra = extras(t, "seq=cdc_event_seq, key=cdc_key").Extra
 	expect(t, "c id=2 status=b seq=100 key=b to b")(toFiles(t, config, dt.Insert(items, "1", "a"), dt.Insert(items, "2", "b")))
 }
+
+func TestATruthIsNotTheLetterThatItReplaces(t *testing.T) {
+	table := dt.Table("t", dt.Int("id"), dt.Text("sex"))
+	expect(t, "c id=1 sex=false")(toFiles(t, scripted(t, "event.put('sex', event.row.sex == 'm')"), dt.Insert(table, "1", "f")))
+}
