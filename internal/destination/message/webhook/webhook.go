@@ -110,6 +110,9 @@ func (p *publisher) Publish(ctx context.Context, messages []message.Message) err
 		case n > p.taken && ctx.Err() == nil:
 			// Not every endpoint says 413 when it is given too much.
 			p.Batch = p.taken
+		case n > firstBatch && fault.ClassOf(err) == fault.NeedsPerson:
+			// It has taken as many changes, but those may have been smaller.
+			p.Batch = max(n/2, firstBatch)
 		case errors.Is(err, errTooLarge) && n > 1:
 			p.Batch = n / 2
 		case errors.Is(err, errTooLarge):

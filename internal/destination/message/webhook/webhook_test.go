@@ -16,6 +16,14 @@ import (
 	"tailrace/internal/testenv"
 )
 
+func numbered(count, size int) []message.Message {
+	messages, table := make([]message.Message, count), &change.Table{Name: change.Name{Table: "t"}}
+	for i := range messages {
+		messages[i] = message.Message{Table: table, ID: []byte(strconv.Itoa(i)), Body: []byte(`"` + strings.Repeat("x", size) + `"`)}
+	}
+	return messages
+}
+
 // post publishes numbered messages to an endpoint that takes no more than most at once, and returns each request's count.
 func post(t *testing.T, batch, most, count, size int) (counts []int) {
 	next := 0
@@ -36,11 +44,7 @@ func post(t *testing.T, batch, most, count, size int) (counts []int) {
 			next++
 		}
 	}))
-	messages, table := make([]message.Message, count), &change.Table{Name: change.Name{Table: "t"}}
-	for i := range messages {
-		messages[i] = message.Message{Table: table, ID: []byte(strconv.Itoa(i)), Body: []byte(`"` + strings.Repeat("x", size) + `"`)}
-	}
-	testenv.Must(t, New(Config{URL: server.URL, Batch: batch, Timeout: time.Hour}).Publish(t.Context(), messages))
+	testenv.Must(t, New(Config{URL: server.URL, Batch: batch, Timeout: time.Hour}).Publish(t.Context(), numbered(count, size)))
 	if server.Close(); next != count {
 		t.Errorf("%d of %d changes arrived", next, count)
 	}
@@ -61,6 +65,23 @@ func TestRequestSizes(t *testing.T) {
 		if got := post(t, c.batch, c.most, c.count, c.size); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
+	}
+}
+
+func TestAGrownRequestThatIsRefusedForItsBytesShrinksAgain(t *testing.T) {
+	var taken int
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if text, _ := io.ReadAll(r.Body); len(text) > 250_000 {
+			w.WriteHeader(http.StatusBadRequest)
+		} else {
+			taken += strings.Count(string(text), `"id"`)
+		}
+	}))
+	p := New(Config{URL: server.URL, Batch: 8000, Timeout: time.Hour})
+	testenv.Must(t, p.Publish(t.Context(), numbered(3500, 1)))
+	testenv.Must(t, p.Publish(t.Context(), numbered(2000, 300)))
+	if server.Close(); taken != 5500 {
+		t.Errorf("%d changes arrived", taken)
 	}
 }
 
