@@ -51,6 +51,8 @@ type Client struct {
 	// Set is the name of a replica set. With neither it nor Sharded, the server is standalone.
 	Set     string
 	Sharded bool
+	// Wire is the newest version of the protocol that the server speaks.
+	Wire int
 
 	process string
 }
@@ -93,12 +95,14 @@ func (c *Client) greet(ctx context.Context, end string) error {
 	var hello struct {
 		SetName  string `bson:"setName"`
 		Msg      string
+		Wire     int `bson:"maxWireVersion"`
 		Topology struct {
 			Process bson.ObjectID `bson:"processId"`
 		} `bson:"topologyVersion"`
 	}
 	err := c.Admin(ctx, "hello").Decode(&hello)
 	c.Set, c.Sharded, c.process = hello.SetName, hello.Msg == "isdbgrid", hello.Topology.Process.Hex()
+	c.Wire = hello.Wire
 	return err
 }
 

@@ -52,8 +52,8 @@ type buffer struct {
 	count   int
 	touched []*record
 	keys    mongo.Keys
-	// scratch holds a key, parsed a document that came as JSON, and command the command being sent.
-	scratch, parsed, command []byte
+	// scratch holds a key, and parsed a document that came as JSON.
+	scratch, parsed []byte
 }
 
 // room is an amount of writes.

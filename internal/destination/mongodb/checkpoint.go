@@ -74,6 +74,9 @@ func (m *mirror) Claim(ctx context.Context, owner destination.Owner) (destinatio
 	if err := m.recall(checkpoint); err != nil {
 		return checkpoint, err
 	}
+	if m.bulk, err = m.offersBulk(ctx); err != nil {
+		return checkpoint, classify(err)
+	}
 	if err := m.dropOrphans(ctx); err != nil {
 		return checkpoint, classify(err)
 	}

@@ -1,16 +1,13 @@
 package mongodb
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	driver "go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/destination"
 	"tailrace/internal/fault"
@@ -26,6 +23,8 @@ type refusal struct {
 	error
 }
 
+func (r refusal) Unwrap() error { return r.error }
+
 // flush writes what waits, with the entries of a commit or else ahead of it.
 //
 // It first trusts that inserts are new and that the rest can be replaced in
@@ -34,14 +33,13 @@ type refusal struct {
 // index, with a shard key, and with field names that a replacement cannot have.
 func (m *lane) flush(ctx context.Context, entries destination.Entries) error {
 	m.mark()
+	m.command.bulk = m.bulk
 	attempt := func(afresh bool) error {
 		return m.fenced(ctx, m.marks, entries, func(ctx context.Context) error {
-			for _, r := range m.touched {
-				if err := m.writeTable(ctx, r, afresh); err != nil {
-					return err
-				}
+			if m.client.Standalone() {
+				return m.writeAlone(ctx)
 			}
-			return nil
+			return m.writeTables(ctx, m.touched, func(*record) bool { return afresh })
 		})
 	}
 	err := attempt(false)
@@ -55,23 +53,28 @@ func (m *lane) flush(ctx context.Context, entries destination.Entries) error {
 	return nil
 }
 
-// writeTable makes the second try itself on a standalone server, where nothing
-// is rolled back. What cannot be repeated gets only that one.
-func (m *lane) writeTable(ctx context.Context, r *record, afresh bool) error {
-	alone := m.client.Standalone()
-	err := writer{m, r, afresh || alone && r.once}.write(ctx)
-	if alone && !r.once && isRefusal(err) {
-		err = writer{m, r, true}.write(ctx)
+func (m *lane) writeTables(ctx context.Context, tables []*record, afresh func(*record) bool) error {
+	for _, r := range tables {
+		if err := (writer{m, r, afresh(r)}).write(ctx); err != nil {
+			return err
+		}
 	}
-	if isRefusal(err) {
-		return refusal{r, err}
-	}
-	return err
+	return m.command.send(ctx)
 }
 
-func isRefusal(err error) bool {
-	failure, ok := errors.AsType[driver.WriteException](err)
-	return ok && len(failure.WriteErrors) > 0 && fault.ClassOf(classify(err)) == fault.Failed
+// writeAlone is for a standalone server, where nothing is rolled back. The second try is
+// only the refused table's, and the rest follow it. What cannot be repeated gets only that one.
+func (m *lane) writeAlone(ctx context.Context) error {
+	var again *record
+	afresh := func(r *record) bool { return r.once || r == again }
+	for tables := m.touched; ; tables = tables[slices.Index(tables, again):] {
+		err := m.writeTables(ctx, tables, afresh)
+		r, refused := errors.AsType[refusal](err)
+		if !refused || afresh(r.record) {
+			return err
+		}
+		again = r.record
+	}
 }
 
 func explain(err error) error {
@@ -121,140 +124,39 @@ func (w writer) writeRun(ctx context.Context, ops []op) error {
 		removed, inserted, updated = []verb{remove, insert, put}, []verb{insert, insertTwin, put}, []verb{patch, replace}
 	}
 	steps := []step{
-		{"delete", "deletes", w.Collection, removed, appendDelete},
-		{"insert", "documents", w.Collection, inserted, func(dst, document []byte, _ verb) []byte { return append(dst, document...) }},
-		{"update", "updates", w.Collection, updated, appendUpdate},
-		{"delete", "deletes", w.Collection, []verb{removeTwin}, appendDelete},
+		{target{deleting, w.Collection, w.record, false}, removed, appendFilter},
+		{target{inserting, w.Collection, w.record, false}, inserted, appendInsert},
+		{target{updating, w.Collection, w.record, false}, updated, appendUpdate},
+		{target{deleting, w.Collection, w.record, true}, []verb{removeTwin}, appendFilter},
 	}
 	if w.Kept != "" {
-		steps = append(steps, step{"update", "updates", w.Kept, []verb{insert, put, replace}, appendKeep})
+		steps = append(steps, step{target{updating, w.Kept, w.record, false}, []verb{insert, put, replace}, appendKeep})
 	}
 	for _, s := range steps {
-		if err := w.send(ctx, s, ops); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// step is a command, and the statement that it has for each op of some verbs.
-type step struct {
-	command, list, collection string
-	verbs                     []verb
-	statement                 func(dst, document []byte, v verb) []byte
-}
-
-// send runs a step as few commands, each within the size of a document.
-func (w writer) send(ctx context.Context, s step, ops []op) error {
-	for len(ops) > 0 {
-		start, command := bsoncore.AppendDocumentStart(w.command[:0])
-		list, command := bsoncore.AppendArrayElementStart(bsoncore.AppendStringElement(command, s.command, s.collection), s.list)
-		count, zeroTime := 0, false
-		for ; len(ops) > 0; ops = ops[1:] {
-			if !slices.Contains(s.verbs, ops[0].verb) {
+		for _, o := range ops {
+			if !slices.Contains(s.verbs, o.verb) {
 				continue
 			}
-			document := w.document(ops[0].start)
-			if count > 0 && len(command)+len(document) > maxBytes {
-				break
+			if err := w.command.add(ctx, s.target, w.document(o.start), o.verb, s.statement); err != nil {
+				return err
 			}
-			command = append(strconv.AppendInt(append(command, byte(bson.TypeEmbeddedDocument)), int64(count), 10), 0)
-			command, count = s.statement(command, document, ops[0].verb), count+1
-			zeroTime = zeroTime || s.command != "delete" && hasZeroTime(document)
-		}
-		if count == 0 {
-			break
-		}
-		if command = mongo.EndDocument(command, list); zeroTime {
-			// Only when needed, since the first releases of 6.0 and 7.0 do not know it.
-			command = bsoncore.AppendBooleanElement(command, "bypassEmptyTsReplacement", true)
-		}
-		w.command = mongo.EndDocument(command, start)
-		reply, err := w.db.RunCommand(ctx, bson.Raw(w.command)).Raw()
-		if err != nil {
-			return err
-		}
-		if n, _ := reply.Lookup("n").AsInt64OK(); s.verbs[0] == removeTwin && int(n) < count {
-			return &destination.DivergedError{Table: w.Source, Err: errors.New("a row to delete is not there: let nothing else write to its collection")}
 		}
 	}
 	return nil
 }
 
-// hasZeroTime looks for a Timestamp(0, 0), which the server would take for "now".
-func hasZeroTime(document []byte) bool {
-	for f := mongo.Walk(document); f.Next(); {
-		if f.Type == bson.TypeTimestamp && f.Uint64() == 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// appendQuery starts a statement with its filter, which never reads an _id as an operator or a pattern.
-func appendQuery(dst, document []byte, v verb) (int32, []byte) {
-	start, dst := bsoncore.AppendDocumentStart(dst)
-	query, dst := bsoncore.AppendDocumentElementStart(dst, "q")
-	id := idOf(document)
-	if v != removeTwin && isLiteral(id) {
-		// Only in this form does the server go straight to the index, without planning a query.
-		return start, mongo.EndDocument(id.AppendField(dst, "_id"), query)
-	}
-	condition, dst := bsoncore.AppendDocumentElementStart(dst, "_id")
-	if v == removeTwin {
-		dst = id.AppendField(id.AppendField(dst, "$gte"), "$lte")
-		copy(dst[len(dst)-twinSerial:], bytes.Repeat([]byte{0xff}, twinSerial))
-	} else {
-		dst = id.AppendField(dst, "$eq")
-	}
-	return start, mongo.EndDocument(mongo.EndDocument(dst, condition), query)
-}
-
-// isLiteral reports whether a filter takes the value for itself.
-func isLiteral(id mongo.Value) bool {
-	if id.Type != bson.TypeEmbeddedDocument {
-		return id.Type != bson.TypeRegex
-	}
-	first := mongo.Walk(id.Data)
-	return !first.Next() || !bytes.HasPrefix(first.Name, []byte("$"))
-}
-
-func appendDelete(dst, document []byte, v verb) []byte {
-	start, dst := appendQuery(dst, document, v)
-	return mongo.EndDocument(bsoncore.AppendInt32Element(dst, "limit", 1), start)
-}
-
-func appendUpdate(dst, document []byte, v verb) []byte {
-	start, dst := appendQuery(dst, document, v)
-	if v == put || v == replace {
-		return mongo.EndDocument(bsoncore.AppendBooleanElement(bsoncore.AppendDocumentElement(dst, "u", document), "upsert", v == put), start)
-	}
-	stages, dst := bsoncore.AppendArrayElementStart(dst, "u")
-	return mongo.EndDocument(mongo.EndDocument(appendMerge(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, "0"), document), stages), start)
-}
-
-// appendMerge appends the stage that lays fields over a document. Unlike $set it takes any name.
-func appendMerge(dst, fields []byte) []byte {
-	stage, dst := bsoncore.AppendDocumentStart(dst)
-	merge, dst := bsoncore.AppendDocumentElementStart(dst, "$replaceWith")
-	list, dst := bsoncore.AppendArrayElementStart(dst, "$mergeObjects")
-	literal, dst := bsoncore.AppendDocumentElementStart(bsoncore.AppendStringElement(dst, "0", "$$ROOT"), "1")
-	dst = bsoncore.AppendDocumentElement(dst, "$literal", fields)
-	for _, start := range [...]int32{literal, list, merge, stage} {
-		dst = mongo.EndDocument(dst, start)
-	}
-	return dst
-}
-
-func appendKeep(dst, document []byte, v verb) []byte {
-	start, dst := appendQuery(dst, document, v)
-	key, dst := bsoncore.AppendDocumentElementStart(dst, "u")
-	dst = mongo.EndDocument(idOf(document).AppendField(dst, "_id"), key)
-	return mongo.EndDocument(bsoncore.AppendBooleanElement(dst, "upsert", true), start)
+// step has a statement for each op of some verbs.
+type step struct {
+	target
+	verbs     []verb
+	statement statement
 }
 
 // move has the server make the document that the new _id gets, since an _id cannot be changed in place.
 func (w writer) move(ctx context.Context, o op) error {
+	if err := w.command.send(ctx); err != nil {
+		return err
+	}
 	fields := w.document(o.start)
 	old := o.start + len(fields)
 	cursor, err := w.db.Collection(w.Collection).Aggregate(ctx, bson.A{

@@ -21,6 +21,8 @@ type link struct {
 	client *mongo.Client
 	db     *driver.Database
 	epoch  int64
+	// bulk says that the server takes bulkWrite.
+	bulk bool
 	// twins numbers the keyless rows of this epoch.
 	twins atomic.Uint64
 	// clock is the time of the latest commit. Across shards, that returns before other sessions can see it.
@@ -50,13 +52,14 @@ type lane struct {
 	// marks names the tables whose writes since the last commit cannot be repeated.
 	marks destination.Entries
 	// room is how much may wait in the buffer.
-	room room
+	room    room
+	command command
 	buffer
 }
 
 func (c *link) newLane(fence any, r room) (*lane, error) {
 	session, err := c.client.StartSession()
-	return &lane{link: c, session: session, fence: fence, marks: destination.Entries{}, room: r}, err
+	return &lane{link: c, session: session, fence: fence, marks: destination.Entries{}, room: r, command: command{link: c}}, err
 }
 
 func (m *lane) close() {
@@ -65,9 +68,10 @@ func (m *lane) close() {
 	m.session.EndSession(ctx)
 }
 
-// store changes the entries of the lane's fence, unless another process has claimed the flow.
-// It writes even if there are none, so that a transaction and a claim conflict.
-func (m *lane) store(ctx context.Context, entries destination.Entries) error {
+// fenceUpdate returns an upsert that changes the entries of the lane's fence. It writes even if there
+// are none, so that a transaction and a claim conflict. After another claim it matches nothing, and
+// its insert then fails by changing _id, which stops the statements that follow it in a command.
+func (m *lane) fenceUpdate(entries destination.Entries) (filter, update bson.D) {
 	set, unset := bson.D{}, bson.D{}
 	for key, value := range entries {
 		if field := "entries." + escapeKey(key); value == nil {
@@ -76,19 +80,40 @@ func (m *lane) store(ctx context.Context, entries destination.Entries) error {
 			set = append(set, bson.E{Key: field, Value: string(value)})
 		}
 	}
-	result, err := m.checkpoints().UpdateOne(ctx, mongo.D("_id", m.fence, "epoch", m.epoch),
-		mongo.D("$set", set, "$unset", unset, "$inc", mongo.D("writes", int64(1))))
+	return mongo.D("_id", m.fence, "epoch", m.epoch),
+		mongo.D("$set", set, "$unset", unset, "$inc", mongo.D("writes", int64(1)), "$setOnInsert", mongo.D("_id", false))
+}
+
+func explainFence(err error) error {
 	switch {
 	case mongo.HasCode(err, tooLarge...):
 		return fault.NeedsPerson.Errorf("the checkpoint has outgrown one document: share the tables between several flows: %w", err)
-	case err == nil && result.MatchedCount == 0:
+	case mongo.HasCode(err, immutableField):
 		return destination.ErrFenced
 	}
 	return err
 }
 
+// store changes the fence by itself, and durably.
+func (m *lane) store(ctx context.Context, entries destination.Entries) error {
+	filter, update := m.fenceUpdate(entries)
+	_, err := m.checkpoints().UpdateOne(ctx, filter, update, options.UpdateOne().SetUpsert(true))
+	return explainFence(err)
+}
+
+// addFence makes a change to the fence the first statement of a transaction.
+func (m *lane) addFence(ctx context.Context, entries destination.Entries) error {
+	filter, update := m.fenceUpdate(entries)
+	both, err := bson.Marshal(mongo.D("filter", filter, "update", update))
+	if err != nil {
+		return err
+	}
+	return m.command.add(ctx, target{action: updating, collection: mongo.OwnPrefix}, both, patch, appendFence)
+}
+
 // fenced runs writes in one transaction with changes to the fence, so that they
 // fail after another claim. A standalone server just gets first, the writes and last in turn.
+// Write must end by sending the lane's command.
 func (m *lane) fenced(ctx context.Context, first, last destination.Entries, write func(context.Context) error) error {
 	if m.client.Standalone() {
 		err := m.store(ctx, first)
@@ -112,7 +137,7 @@ func (m *lane) fenced(ctx context.Context, first, last destination.Entries, writ
 	entries := destination.Entries{}
 	maps.Copy(entries, first)
 	maps.Copy(entries, last)
-	err := m.store(ctx, entries)
+	err := m.addFence(ctx, entries)
 	if err == nil {
 		err = write(ctx)
 	}

@@ -46,9 +46,12 @@ const (
 
 // The server's codes.
 const (
-	namespaceNotFound = 26
-	namespaceExists   = 48
-	tooLargeForCache  = 388
+	namespaceNotFound   = 26
+	namespaceExists     = 48
+	commandNotFound     = 59
+	immutableField      = 66
+	commandNotSupported = 115
+	tooLargeForCache    = 388
 )
 
 type mirror struct {

@@ -23,7 +23,7 @@ func TestAFilterIsBareUnlessItsIDCouldMeanMore(t *testing.T) {
 	} {
 		document, err := bson.Marshal(mongo.D("_id", c.id, "other", 1))
 		mongotest.Must(t, err)
-		got, err := bson.MarshalExtJSON(bson.Raw(appendDelete(nil, document, remove)).Lookup("q").Document(), false, false)
+		got, err := bson.MarshalExtJSON(bson.Raw(mongo.EndDocument(appendFilter(make([]byte, 4), &plainWords, document, remove), 0)).Lookup("q").Document(), false, false)
 		if string(got) != c.want || err != nil {
 			t.Errorf("got %s, %v; want %s", got, err, c.want)
 		}
