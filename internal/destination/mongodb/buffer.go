@@ -84,7 +84,7 @@ func (b *buffer) add(r *record, v verb, start int) error {
 	if len(r.ops) == 0 {
 		b.touched = append(b.touched, r)
 	}
-	b.count++
+	b.count, r.blank = b.count+1, false
 	r.ops, r.once = append(r.ops, op{verb: v, start: start}), r.once || v >= move
 	switch {
 	case v == move:

@@ -59,18 +59,24 @@ func (m *mirror) Load(ctx context.Context) (destination.Checkpoint, error) {
 }
 
 func (m *mirror) Claim(ctx context.Context, owner destination.Owner) (destination.Checkpoint, error) {
-	s, err := m.claim(ctx, owner)
-	if err == nil {
-		err = m.clearSeats(ctx)
-	}
+	var s stored
+	at, err := m.client.After(ctx, nil, func(ctx context.Context) (err error) {
+		if s, err = m.claim(ctx, owner); err != nil {
+			return err
+		}
+		m.epoch = s.Epoch
+		return m.clearSeats(ctx)
+	})
 	if err != nil {
 		return destination.Checkpoint{}, classify(err)
 	}
+	// The last transactions of earlier claims may not show on every shard yet.
+	m.advance(at)
 	checkpoint, err := s.checkpoint()
 	if err != nil {
 		return checkpoint, err
 	}
-	m.epoch, m.committedAt = s.Epoch, time.Now()
+	m.committedAt = time.Now()
 	if err := m.recall(checkpoint); err != nil {
 		return checkpoint, err
 	}
@@ -137,6 +143,7 @@ func (m *mirror) Commit(ctx context.Context, changed destination.Entries, _ bool
 	}
 	clear(m.changed)
 	clear(m.marks)
+	m.forgetListing()
 	m.committedAt = time.Now()
 	for _, name := range m.obsolete {
 		if err := m.db.Collection(name).Drop(ctx); err != nil {

@@ -94,7 +94,8 @@ func (m *mirror) seat(ctx context.Context) (*lane, error) {
 // clearSeats fences the chunks of earlier claims.
 func (m *mirror) clearSeats(ctx context.Context) error {
 	var seats []stored
-	ours := mongo.D("flow", m.Flow)
+	// Yet another claim may have come since ours.
+	ours := mongo.D("flow", m.Flow, "epoch", mongo.D("$lt", m.epoch))
 	cursor, err := m.checkpoints().Find(ctx, ours)
 	if err == nil {
 		err = cursor.All(ctx, &seats)

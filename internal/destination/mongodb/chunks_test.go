@@ -86,3 +86,25 @@ func TestAClaimEndsTheChunkOfADeadProcess(t *testing.T) {
 		t.Errorf("%d documents are left beside the data, %v", n, err)
 	}
 }
+
+func TestASlowClaimLeavesTheSeatsOfALaterOne(t *testing.T) {
+	tr, table := newTrial(t, Config{}), Table("t", Int("id"))
+	slow := tr.mirror.(*mirror)
+	tr.restart()
+	tr.commit(Insert(table, "1"))
+	mongotest.Must(t, tr.chunk(nil, Read(table, "2")))
+	mongotest.Must(t, slow.clearSeats(t.Context()))
+	mongotest.Must(t, tr.chunk(nil, Read(table, "3")))
+	tr.want("t", "1 1, 2 2, 3 3")
+}
+
+func TestAClaimReadsAfterTheChunksThatItFences(t *testing.T) {
+	tr, table := newTrial(t, Config{}), Table("t", Int("id"))
+	tr.commit(Insert(table, "1"))
+	mongotest.Must(t, tr.chunk(nil, Read(table, "2")))
+	written := tr.mirror.(*mirror).clock.Load()
+	tr.restart()
+	if at := tr.mirror.(*mirror).clock.Load(); at == nil || at.Before(*written) {
+		t.Errorf("the claim reads from %v, and the last chunk was written at %v", at, written)
+	}
+}

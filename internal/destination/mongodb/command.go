@@ -54,6 +54,8 @@ type run struct {
 type command struct {
 	*link
 	bulk bool
+	// loneUpdates gives each update of a document a plain command to itself.
+	loneUpdates bool
 	// text is the command so far, whose list of statements starts at list.
 	text     []byte
 	list     int32
@@ -63,8 +65,8 @@ type command struct {
 	collections []string
 }
 
-// offersBulk asks the server, since the wire version is the binary's
-// whatever the featureCompatibilityVersion, and a router's whatever its shards.
+// offersBulk tries one that changes nothing, since the wire version only speaks for the
+// binary: not for its featureCompatibilityVersion, nor for the shards behind a router.
 func (c *link) offersBulk(ctx context.Context) (bool, error) {
 	if c.client.Wire < bulkWire {
 		return false, nil
@@ -91,7 +93,9 @@ func (c *command) count() int {
 // add appends the statement for a document. A large one gets a command to itself.
 func (c *command) add(ctx context.Context, t target, document []byte, v verb, s statement) error {
 	n := c.count()
-	if n > 0 && (len(c.text)+len(document) > maxBytes || n == maxStatements || !c.bulk && c.runs[0].target != t) {
+	full := len(c.text)+len(document) > maxBytes || n == maxStatements
+	lone := c.loneUpdates && t.action == updating && t.table != nil && t.collection == t.table.Collection
+	if n > 0 && (full || lone || !c.bulk && c.runs[0].target != t) {
 		if err := c.send(ctx); err != nil {
 			return err
 		}

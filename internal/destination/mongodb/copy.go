@@ -48,6 +48,9 @@ func (m *mirror) BeginCopy(ctx context.Context, t *change.Table, shed bool) (emp
 		}
 	}
 	m.stopKeeping(r)
+	if r.blank {
+		return true, m.save(r)
+	}
 	err = m.read(ctx, func(ctx context.Context) error {
 		return m.db.Collection(r.Collection).FindOne(ctx, bson.D{}, options.FindOne().SetProjection(mongo.D("_id", 1))).Err()
 	})

@@ -14,6 +14,10 @@ import (
 	"tailrace/internal/mongo"
 )
 
+// bulkOps is the most ops for each table that go in a bulkWrite. That costs the
+// server a tenth more for each, which outweighs the few round trips of a long run.
+const bulkOps = 1000
+
 // tooLarge holds the codes for a document past the limit.
 var tooLarge = []int{10334, 17419, 17420}
 
@@ -33,7 +37,7 @@ func (r refusal) Unwrap() error { return r.error }
 // index, with a shard key, and with field names that a replacement cannot have.
 func (m *lane) flush(ctx context.Context, entries destination.Entries) error {
 	m.mark()
-	m.command.bulk = m.bulk
+	m.command.bulk, m.command.loneUpdates = m.bulk && m.count <= bulkOps*len(m.touched), false
 	attempt := func(afresh bool) error {
 		return m.fenced(ctx, m.marks, entries, func(ctx context.Context) error {
 			if m.client.Standalone() {
@@ -43,7 +47,12 @@ func (m *lane) flush(ctx context.Context, entries destination.Entries) error {
 		})
 	}
 	err := attempt(false)
-	if _, refused := errors.AsType[refusal](err); refused && !m.client.Standalone() {
+	if _, refused := errors.AsType[refusal](err); refused && !m.client.Standalone() || m.changesShard(err) {
+		err = attempt(true)
+	}
+	if m.changesShard(err) {
+		// A patch has no whole document to insert afresh.
+		m.command.bulk, m.command.loneUpdates = false, true
 		err = attempt(true)
 	}
 	if err != nil {
@@ -51,6 +60,11 @@ func (m *lane) flush(ctx context.Context, entries destination.Entries) error {
 	}
 	m.reset()
 	return nil
+}
+
+// changesShard reports a router's objection to an update that takes a document to another shard and shares its command.
+func (m *lane) changesShard(err error) bool {
+	return m.client.Sharded && mongo.HasCode(err, invalidOptions)
 }
 
 func (m *lane) writeTables(ctx context.Context, tables []*record, afresh func(*record) bool) error {

@@ -50,6 +50,7 @@ const (
 	namespaceExists     = 48
 	commandNotFound     = 59
 	immutableField      = 66
+	invalidOptions      = 72
 	commandNotSupported = 115
 	tooLargeForCache    = 388
 )
@@ -70,6 +71,8 @@ type mirror struct {
 	layouts sync.Map
 	// described has the flow's collections as the claim or Recall found them, each until it is asked for or changed.
 	described map[string]*mongo.Collection
+	// taken has the names in the database. The first new table of a commit lists them for all the others.
+	taken map[string]bool
 
 	committedAt time.Time
 }

@@ -20,8 +20,17 @@ import (
 )
 
 func TestContract(t *testing.T) {
-	t.Run("replica set", func(t *testing.T) { runContract(t, mongotest.Shared(t)) })
-	t.Run("standalone", func(t *testing.T) { runContract(t, mongotest.Own(t, mongoserver.Options{Standalone: true})) })
+	runContract(t, mongotest.Shared(t))
+}
+
+func TestStandalone(t *testing.T) {
+	server := mongotest.Own(t, mongoserver.Options{Standalone: true, Args: []string{"--setParameter", "enableTestCommands=1"}})
+	t.Run("contract", func(t *testing.T) { runContract(t, server) })
+	inEachFraming(t, server, checkFlushes)
+	t.Run("without bulkWrite", func(t *testing.T) {
+		checkLossOfBulk(t, server)
+		runContract(t, server)
+	})
 }
 
 func runContract(t *testing.T, server *mongoserver.Server) {
@@ -64,10 +73,14 @@ type trial struct {
 	db     *mongotest.DB
 	config Config
 	mirror destination.Mirror
+	// plain has the flow do without bulkWrite.
+	plain bool
 }
 
-func newTrial(t *testing.T, config Config) *trial {
-	tr := &trial{t: t, db: mongotest.Database(t, mongotest.Shared(t)), config: config}
+func newTrial(t *testing.T, config Config) *trial { return trialOn(t, mongotest.Shared(t), config) }
+
+func trialOn(t *testing.T, server *mongoserver.Server, config Config) *trial {
+	tr := &trial{t: t, db: mongotest.Database(t, server), config: config}
 	tr.config.Flow, tr.config.URL = "test", tr.db.URL
 	tr.restart()
 	return tr
@@ -79,6 +92,9 @@ func (tr *trial) restart(known ...*change.Table) {
 	mongotest.Must(tr.t, err)
 	tr.t.Cleanup(tr.mirror.Close)
 	tr.Flow = Claim(tr.t, tr.mirror, "owner", known...)
+	if tr.plain {
+		tr.mirror.(*mirror).bulk = false
+	}
 }
 
 func (tr *trial) commit(events ...Event) {
@@ -162,7 +178,11 @@ func TestWritesAheadOfTheCheckpoint(t *testing.T) {
 }
 
 func TestAReloadShedsAcrossRestarts(t *testing.T) {
-	tr, table := newTrial(t, Config{}), Table("t", Int("id"))
+	inEachFraming(t, mongotest.Shared(t), checkShedding)
+}
+
+func checkShedding(t *testing.T, tr *trial) {
+	table := Table("t", Int("id"))
 	tr.commit(Insert(table, "1"), Insert(table, "2"), Insert(table, "3"))
 	if empty, err := tr.mirror.BeginCopy(t.Context(), table, true); empty || err != nil {
 		t.Fatal(empty, err)

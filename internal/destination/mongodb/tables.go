@@ -29,6 +29,8 @@ type record struct {
 	key string
 	// suspect says that the last run ended with the table marked.
 	suspect bool
+	// blank says that the collection was made since the last commit, and has had no write. No chunk comes before that commit.
+	blank bool
 	pending
 }
 
@@ -95,7 +97,13 @@ func (m *mirror) shape(ctx context.Context, before, after *change.Table) (reload
 		reload = reload || !moved || old.Kept != ""
 		m.forget(old)
 	}
-	made, err := m.provide(ctx, after, r.Collection, old != nil && old.Collection == r.Collection)
+	var made bool
+	if old == nil {
+		made, err = m.provideNew(ctx, after, r.Collection)
+		r.blank = made
+	} else {
+		made, err = m.provide(ctx, after, r.Collection, old.Collection == r.Collection)
+	}
 	if err != nil {
 		return false, err
 	}
@@ -142,6 +150,7 @@ func (m *mirror) rename(ctx context.Context, from, to string) (bool, error) {
 	}
 	delete(m.described, from)
 	delete(m.described, to)
+	m.occupy(to)
 	prefix := m.client.DB + "."
 	err := m.client.Database("admin").RunCommand(ctx, mongo.D("renameCollection", prefix+from, "to", prefix+to)).Err()
 	if mongo.HasCode(err, namespaceExists, namespaceNotFound) {
@@ -195,6 +204,44 @@ func (m *mirror) describe(ctx context.Context, name string) (*mongo.Collection, 
 	return m.client.Describe(ctx, m.client.DB, name)
 }
 
+// provideNew is provide for a table that is new to the flow, as hundreds may be at once.
+func (m *mirror) provideNew(ctx context.Context, t *change.Table, name string) (made bool, err error) {
+	if m.taken == nil {
+		names, err := m.db.ListCollectionNames(ctx, bson.D{})
+		if err != nil {
+			return false, err
+		}
+		m.taken = make(map[string]bool, len(names))
+		for _, found := range names {
+			m.taken[found] = true
+		}
+	}
+	if !m.taken[name] {
+		if err := m.create(ctx, name, collationOf(t)); !mongo.HasCode(err, namespaceExists) {
+			return true, err
+		}
+	}
+	return m.provide(ctx, t, name, false)
+}
+
+// forgetListing is for a commit, after which any time may pass and chunks may be written.
+func (m *mirror) forgetListing() {
+	if m.taken == nil {
+		return
+	}
+	m.taken = nil
+	for _, r := range m.records {
+		r.blank = false
+	}
+}
+
+// occupy notes a name that is about to have a collection.
+func (m *mirror) occupy(name string) {
+	if m.taken != nil {
+		m.taken[name] = true
+	}
+}
+
 // provide makes sure of a collection that takes the same keys for equal as the
 // source does, and reports whether it had to make it. Ours says that the flow has been filling it.
 func (m *mirror) provide(ctx context.Context, t *change.Table, name string, ours bool) (made bool, err error) {
@@ -222,6 +269,7 @@ func (m *mirror) provide(ctx context.Context, t *change.Table, name string, ours
 }
 
 func (m *mirror) create(ctx context.Context, name, collation string) error {
+	m.occupy(name)
 	command := mongo.D("create", name, "writeConcern", mongo.D("w", "majority"))
 	if collation != "" {
 		var document bson.D

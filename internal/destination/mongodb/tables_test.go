@@ -6,6 +6,7 @@ import (
 
 	"tailrace/internal/change"
 	. "tailrace/internal/destination/destinationtest" //nolint:revive // the events read as a script
+	"tailrace/internal/fault"
 	"tailrace/internal/mongo"
 	"tailrace/internal/testenv/mongotest"
 )
@@ -67,4 +68,44 @@ func TestColumnsAreToldApartByMoreThanTheirNames(t *testing.T) {
 			t.Errorf("%s, with no key: a reload is %v", name, got)
 		}
 	}
+}
+
+func TestNewTablesShareAListing(t *testing.T) {
+	tr := newTrial(t, Config{})
+	wantEmpty := func(table *change.Table, want bool) {
+		t.Helper()
+		if empty, err := tr.mirror.BeginCopy(t.Context(), table, true); empty != want || err != nil {
+			t.Fatalf("%s is empty: %v, %v", table.Name, empty, err)
+		}
+	}
+	add := func(name string) *change.Table {
+		table := Table(name, Int("id"))
+		tr.wantShape(nil, table, false)
+		return table
+	}
+	tr.db.Insert("there", mongo.D("_id", 1))
+	var first *change.Table
+	tr.wantCommands(map[string]int64{"listCollections": 1, "create": 3, "find": 0}, func() {
+		for _, name := range []string{"c", "b", "a"} {
+			first = add(name)
+			wantEmpty(first, true)
+		}
+	})
+	wantEmpty(add("there"), false)
+	written := add("written")
+	mongotest.Must(t, tr.mirror.Write(t.Context(), Batch(1, Insert(written, "1"))))
+	wantEmpty(written, false)
+
+	// A collection made since the listing is still checked.
+	tr.db.Run(`{"create":"capped","capped":true,"size":4096}`)
+	if _, err := tr.mirror.Shape(t.Context(), nil, Table("capped", Int("id"))); fault.ClassOf(err) != fault.NeedsPerson {
+		t.Errorf("got %v", err)
+	}
+
+	// Nothing of this outlasts a commit.
+	tr.Save(nil)
+	mongotest.Must(t, tr.chunk(nil, Read(first, "1")))
+	wantEmpty(first, false)
+	tr.db.Insert("later", mongo.D("_id", 1))
+	wantEmpty(add("later"), false)
 }
