@@ -113,12 +113,12 @@ func (c *command) add(ctx context.Context, t target, document []byte, v verb, s 
 	c.runs[len(c.runs)-1].end = n + 1
 	c.zeroTime = c.zeroTime || t.action != deleting && hasZeroTime(document)
 
-	dst := append(strconv.AppendInt(append(c.text, byte(bson.TypeEmbeddedDocument)), int64(n), 10), 0)
+	c.text = append(strconv.AppendInt(append(c.text, byte(bson.TypeEmbeddedDocument)), int64(n), 10), 0)
 	if t.action == inserting && !c.bulk {
-		c.text = append(dst, document...)
+		c.text = append(c.text, document...)
 		return nil
 	}
-	start, dst := bsoncore.AppendDocumentStart(dst)
+	start, dst := bsoncore.AppendDocumentStart(c.text)
 	words := &plainWords
 	if c.bulk {
 		words, dst = &bulkWords, bsoncore.AppendInt32Element(dst, t.name, int32(len(c.collections)-1))
