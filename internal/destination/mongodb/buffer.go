@@ -184,6 +184,7 @@ func (m *lane) take(ctx context.Context, l *layout, b *change.Batch, e *change.E
 		return fault.NeedsPerson.Errorf("a row of %s makes a document of %d bytes, and MongoDB takes at most %d (its _id is %.100s): "+
 			"leave the large column out with source.exclude_columns, or the table with source.exclude", r.Source, size, maxDocument, idOf(m.bytes[start:]).Raw())
 	}
+	replayed := e.Op == change.Insert && !l.twins && m.client.Sharded && m.replay.next()
 	v := put
 	switch {
 	case l.twins:
@@ -192,7 +193,7 @@ func (m *lane) take(ctx context.Context, l *layout, b *change.Batch, e *change.E
 		v = replace
 	case !row.Whole():
 		v = patch
-	case e.Op != change.Update && e.Op != change.Move && !e.Overlaps:
+	case e.Op != change.Update && e.Op != change.Move && !e.Overlaps && !replayed:
 		v = insert
 	}
 	// An _id from a column outside the key may change in a plain update.
@@ -212,8 +213,9 @@ func (m *lane) take(ctx context.Context, l *layout, b *change.Batch, e *change.E
 
 var marked = []byte("true")
 
-// mark notes the tables whose waiting writes cannot be repeated.
+// mark notes the tables whose waiting writes cannot be repeated, and how many inserts a replay would have.
 func (m *lane) mark() {
+	m.replay.ahead(m.marks)
 	for _, r := range m.touched {
 		if r.once {
 			m.marks[r.markKey()] = marked

@@ -77,7 +77,7 @@ func (m *mirror) Claim(ctx context.Context, owner destination.Owner) (destinatio
 		return checkpoint, err
 	}
 	m.committedAt = time.Now()
-	if err := m.recall(checkpoint); err != nil {
+	if err := errors.Join(m.recall(checkpoint), m.replay.recall(checkpoint.Entries)); err != nil {
 		return checkpoint, err
 	}
 	if m.bulk, err = m.offersBulk(ctx); err != nil {
@@ -136,6 +136,7 @@ func (m *mirror) Commit(ctx context.Context, changed destination.Entries, _ bool
 	for key := range m.marks {
 		m.changed[key] = nil
 	}
+	m.replay.commit(m.changed)
 	maps.Copy(m.changed, m.chunks.takeProgress())
 	maps.Copy(m.changed, changed)
 	if err := m.flush(ctx, m.changed); err != nil {

@@ -157,6 +157,27 @@ func checkLossOfBulk(t *testing.T, server *mongoserver.Server) {
 	tr.want("t", "1 1")
 }
 
+func checkReplayAcrossShards(t *testing.T, tr *trial, table *change.Table) {
+	tr.commit(Truncate(table))
+	for _, id := range []string{"1", "2"} {
+		for _, e := range []Event{Insert(table, id, "1", "first"), Update(table, id, "99", "moved")} {
+			tr.Send(e)
+			mongotest.Must(t, tr.mirror.(*mirror).flush(t.Context(), nil))
+		}
+	}
+	// The replay commits part of what was written ahead, and is itself cut short.
+	for _, id := range []string{"1", "2"} {
+		tr.restart(table)
+		tr.commit(Insert(table, id, "1", "again"))
+	}
+	tr.awaitShards("keyed")
+	tr.want("keyed", "1 1 1 again, 2 2 1 again")
+	tr.commit(Insert(table, "3", "1", "new"))
+	if stored, err := tr.mirror.Load(t.Context()); err != nil || stored.Entries[replayKey] != nil {
+		t.Errorf("the checkpoint still owes %s inserts, %v", stored.Entries[replayKey], err)
+	}
+}
+
 // awaitShards waits until every shard shows the last commit to other sessions.
 func (tr *trial) awaitShards(collections ...string) {
 	m := tr.mirror.(*mirror)
@@ -195,6 +216,7 @@ func TestShardedCollections(t *testing.T) {
 			t.Fatalf("got %v", got)
 		}
 		tr.wantDiverged(keyless, Delete(keyed, "0"), Delete(keyless, "77"))
+		checkReplayAcrossShards(t, tr, keyed)
 	})
 	t.Run("unsharded", func(t *testing.T) { inEachFraming(t, server, checkFlushes) })
 }

@@ -54,6 +54,7 @@ type lane struct {
 	// room is how much may wait in the buffer.
 	room    room
 	command command
+	replay  replay
 	buffer
 }
 
