@@ -59,20 +59,29 @@ func (m *mirror) Load(ctx context.Context) (destination.Checkpoint, error) {
 }
 
 func (m *mirror) Claim(ctx context.Context, owner destination.Owner) (destination.Checkpoint, error) {
-	s, err := m.claim(ctx, owner)
-	if err == nil {
-		err = m.clearSeats(ctx)
-	}
+	var s stored
+	at, err := m.client.After(ctx, nil, func(ctx context.Context) (err error) {
+		if s, err = m.claim(ctx, owner); err != nil {
+			return err
+		}
+		m.epoch = s.Epoch
+		return m.clearSeats(ctx)
+	})
 	if err != nil {
 		return destination.Checkpoint{}, classify(err)
 	}
+	// The last transactions of earlier claims may not show on every shard yet.
+	m.advance(at)
 	checkpoint, err := s.checkpoint()
 	if err != nil {
 		return checkpoint, err
 	}
-	m.epoch, m.committedAt = s.Epoch, time.Now()
-	if err := m.recall(checkpoint); err != nil {
+	m.committedAt = time.Now()
+	if err := errors.Join(m.recall(checkpoint), m.replay.recall(checkpoint.Entries)); err != nil {
 		return checkpoint, err
+	}
+	if m.bulk, err = m.offersBulk(ctx); err != nil {
+		return checkpoint, classify(err)
 	}
 	if err := m.dropOrphans(ctx); err != nil {
 		return checkpoint, classify(err)
@@ -127,6 +136,7 @@ func (m *mirror) Commit(ctx context.Context, changed destination.Entries, _ bool
 	for key := range m.marks {
 		m.changed[key] = nil
 	}
+	m.replay.commit(m.changed)
 	maps.Copy(m.changed, m.chunks.takeProgress())
 	maps.Copy(m.changed, changed)
 	if err := m.flush(ctx, m.changed); err != nil {
@@ -134,6 +144,7 @@ func (m *mirror) Commit(ctx context.Context, changed destination.Entries, _ bool
 	}
 	clear(m.changed)
 	clear(m.marks)
+	m.forgetListing()
 	m.committedAt = time.Now()
 	for _, name := range m.obsolete {
 		if err := m.db.Collection(name).Drop(ctx); err != nil {
