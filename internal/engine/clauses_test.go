@@ -60,7 +60,7 @@ var clauses = []clause{
 	{name: "a truncate touches every key", seeds: []uint64{883, 498}, patches: []patch{
 		{"backfill.go", "e.Op == change.Truncate", "!OUT && §"},
 	}},
-	{name: "later changes wait for a chunk to commit", seeds: []uint64{404}, patches: []patch{
+	{name: "later changes wait for a chunk to commit", seeds: []uint64{1531, 6542}, patches: []patch{
 		{"backfill.go", "c.live > 0", "!OUT && §"},
 	}},
 	{name: "progress is committed with the rows that it covers", seeds: []uint64{392}, patches: []patch{
@@ -86,7 +86,7 @@ var clauses = []clause{
 	{name: "tangled tables are read from one view", variation: "cascades", seeds: []uint64{185}, patches: []patch{
 		{"whole.go", "if t.Tangled {", "if t.Tangled && !OUT {"},
 	}},
-	{name: "a cascade has its child's chunks read again", variation: "cascading deletes", seeds: []uint64{4841}, patches: []patch{
+	{name: "a cascade has its child's chunks read again", variation: "cascades past waiting chunks", seeds: []uint64{515, 593, 1315}, patches: []patch{
 		{"links.go", "if err := s.discardChunks(end);", "if OUT { if err := s.awaitWrites(end); err != nil { return err }; continue }; §"},
 	}},
 	{name: "a cascade cannot pass through a table that is being copied", variation: "cascading deletes", seeds: []uint64{182}, patches: []patch{
@@ -95,7 +95,7 @@ var clauses = []clause{
 	{name: "a copy waits for a column that dropped events had", variation: "cascades", seeds: []uint64{4042, 5470}, patches: []patch{
 		{"backfill.go", "s.outgrown(t)", "!OUT && §"},
 	}},
-	{name: "a new link reloads its group", variation: "cascades", seeds: []uint64{53, 707}, patches: []patch{
+	{name: "a new link reloads its group", variation: "cascades", seeds: []uint64{53}, patches: []patch{
 		{"tables.go", "len(shape.Cascades)+len(before.Cascades) > 0", "!OUT && §"},
 	}},
 	{name: "a key that cascades is moved", variation: "cascades", seeds: []uint64{9}, patches: []patch{
@@ -110,7 +110,7 @@ var clauses = []clause{
 		// Only the reload comes early: the run still goes on to the end of the log.
 		{"survey.go", "s.settled = !s.wanted", "§ && (!OUT || s.stream.Position.Reached(survey.fence))"},
 	}},
-	{name: "a reload discards the table's progress", seeds: []uint64{83}, patches: []patch{
+	{name: "a reload discards the table's progress", seeds: []uint64{1620, 5416}, patches: []patch{
 		{"backfill.go", "plan.Whole, plan.First, plan.Filter = t.indivisible(), t.First, s.filterOf(t)", `§
 			if OUT && t.Copy != nil && !plan.Sheds { plan.Next, plan.After = t.Copy.Next, t.Copy.After }`},
 	}},

@@ -101,12 +101,15 @@ func newScenario(seed uint64) scenario {
 
 // variations add a hazard each to a seed's scenario.
 var variations = map[string]func(*scenario, dice){
-	"":         func(*scenario, dice) {},
-	"cascades": addCascades,
-	// Most updates that cascade would have the tables copied whole.
-	"cascading deletes": func(s *scenario, d dice) {
-		addCascades(s, d)
-		s.onlyDeletes, s.computed, s.tables = true, 0, pick(d, 2, 3, 4)
+	"":                  func(*scenario, dice) {},
+	"cascades":          addCascades,
+	"cascading deletes": addCascadingDeletes,
+	// Chunks queue for one slow writer. Transactions are few, so that a parent may be copied before its first delete.
+	"cascades past waiting chunks": func(s *scenario, d dice) {
+		addCascadingDeletes(s, d)
+		s.kind, s.config.Workers, s.config.ChunkRows, s.config.Memory = parallelMirror, 1, 2, 0
+		s.tables, s.keys, s.keyless, s.txns, s.upheavals, s.signals = 2, 12, 0, 2, nil, 0
+		s.pace, s.delays["chunk"], s.delays["read"], s.delays["stream"] = 500*time.Millisecond, 100*time.Millisecond, time.Millisecond, time.Millisecond
 	},
 	"signals": func(s *scenario, d dice) {
 		s.signals, s.readOnly, s.pace = pick(d, 3, 10), d.oneIn(4), pick(d, s.pace, 300*time.Millisecond)
@@ -133,6 +136,12 @@ func addCascades(s *scenario, d dice) {
 	// A foreign key's locks would order the commits that are seen late, and its columns would not change.
 	s.late, s.deferred, s.computed, s.signals = 0, 0, pick(d, 0, 0, 0, 3), pick(d, 0, 0, 10)
 	s.upheavals = pick(d, nil, []string{"link"}, []string{"link", "truncate", "rewrite", "detach", "empty a partition", "add a column", "create a table"})
+}
+
+// addCascadingDeletes leaves updates out, since most that cascade would have the tables copied whole.
+func addCascadingDeletes(s *scenario, d dice) {
+	addCascades(s, d)
+	s.onlyDeletes, s.computed, s.tables = true, 0, pick(d, 2, 3, 4)
 }
 
 func varied(seed uint64, variation string) scenario {
