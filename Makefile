@@ -7,7 +7,8 @@ FUZZ_TIME ?= 2m
 VULN_DB ?= https://vuln.go.dev
 
 # The tests share one binary. Go's test cache cannot see that, or the servers.
-go_test = TAILRACE_TEST_BINARY=$(CURDIR)/bin/tailrace go test -count=1 -vet=off
+# To ask a PostgreSQL without TLS for it starts a second backend. The tests of TLS say so in their URLs.
+go_test = PGSSLMODE=disable TAILRACE_TEST_BINARY=$(CURDIR)/bin/tailrace go test -count=1 -vet=off
 
 .PHONY: build test test-long race fuzz vuln lint demo bench chaos release
 

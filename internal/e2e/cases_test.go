@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"tailrace/internal/testenv"
 	"tailrace/internal/testenv/pgtest"
 )
 
@@ -36,12 +37,22 @@ var needs = map[string]int{
 	"partition_reattached": 11, "partition_unlogged": 13, "partition_names_swapped": 11,
 }
 
-func forEachCase(t *testing.T, run func(t *testing.T, c sqlCase, source *pgtest.DB)) {
+// A share is the cases that a test plays, by their place in the folder. The long run plays them all.
+type share func(i int) bool
+
+func everyCase(int) bool   { return true }
+func evenCases(i int) bool { return i%2 == 0 }
+func oddCases(i int) bool  { return i%2 == 1 }
+
+func forEachCase(t *testing.T, plays share, run func(t *testing.T, c sqlCase, source *pgtest.DB)) {
 	paths, err := filepath.Glob("testdata/postgres/*.sql")
 	if err != nil || len(paths) == 0 {
 		t.Fatalf("no cases: %v", err)
 	}
-	for _, path := range paths {
+	for i, path := range paths {
+		if !plays(i) && !testenv.Long() {
+			continue
+		}
 		name := strings.TrimSuffix(filepath.Base(path), ".sql")
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -82,7 +93,7 @@ func (c sqlCase) play(source *pgtest.DB, f *Flow, check func()) {
 
 func TestCasesIntoPostgres(t *testing.T) {
 	t.Parallel()
-	forEachCase(t, func(t *testing.T, c sqlCase, source *pgtest.DB) {
+	forEachCase(t, everyCase, func(t *testing.T, c sqlCase, source *pgtest.DB) {
 		mirror := pgtest.Database(t, pgtest.ForMirrors(t))
 		c.play(source, NewFlow(t, source.URL, mirror.URL), func() { RequireMirror(t, source, mirror) })
 	})
@@ -91,7 +102,7 @@ func TestCasesIntoPostgres(t *testing.T) {
 // One column whose type has no portable binary form puts the whole flow into text.
 func TestCasesIntoPostgresAsText(t *testing.T) {
 	t.Parallel()
-	forEachCase(t, func(t *testing.T, c sqlCase, source *pgtest.DB) {
+	forEachCase(t, evenCases, func(t *testing.T, c sqlCase, source *pgtest.DB) {
 		source.Exec(`CREATE TABLE in_text (id int PRIMARY KEY, shape polygon)`)
 		mirror := pgtest.Database(t, pgtest.ForMirrors(t))
 		c.play(source, NewFlow(t, source.URL, mirror.URL), func() { RequireMirror(t, source, mirror) })
@@ -100,7 +111,7 @@ func TestCasesIntoPostgresAsText(t *testing.T) {
 
 func TestCasesWhileRunning(t *testing.T) {
 	t.Parallel()
-	forEachCase(t, func(t *testing.T, c sqlCase, source *pgtest.DB) {
+	forEachCase(t, oddCases, func(t *testing.T, c sqlCase, source *pgtest.DB) {
 		mirror := pgtest.Database(t, pgtest.ForMirrors(t))
 		source.Script(c.sections[0])
 		f := NewFlow(t, source.URL, mirror.URL)
@@ -124,7 +135,7 @@ func TestCasesWhileRunning(t *testing.T) {
 // What the stream leaves in SQLite must be what a new copy puts there.
 func TestCasesIntoSQLite(t *testing.T) {
 	t.Parallel()
-	forEachCase(t, func(t *testing.T, c sqlCase, source *pgtest.DB) {
+	forEachCase(t, evenCases, func(t *testing.T, c sqlCase, source *pgtest.DB) {
 		f := NewFlow(t, source.URL, "sqlite:mirror.db")
 		if strings.HasSuffix(t.Name(), "odd_identifiers") {
 			source.Script(c.sections[0])
@@ -158,7 +169,7 @@ func requireRowCount(t *testing.T, source *pgtest.DB, got Contents, extra int) {
 // Replaying the change files must give what a new copy writes.
 func TestCasesIntoFiles(t *testing.T) {
 	t.Parallel()
-	forEachCase(t, func(t *testing.T, c sqlCase, source *pgtest.DB) {
+	forEachCase(t, everyCase, func(t *testing.T, c sqlCase, source *pgtest.DB) {
 		f := NewFlow(t, source.URL, "file:out")
 		keys := map[string][][]string{}
 		for _, section := range c.sections {
