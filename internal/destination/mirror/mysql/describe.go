@@ -20,13 +20,16 @@ func (db *Database) Describe(ctx context.Context, names ...change.Name) ([]*dial
 	read := func(view, schema, table, selected, order string) string {
 		return "SELECT " + table + ", " + selected + " FROM information_schema." + view + " WHERE " + schema + " = DATABASE() AND " + table + " IN (" + listed + ")" + order
 	}
-	found, err := db.byTable(ctx,
+	// These views are slow, so they are skipped if there is no such table, as at each first copy.
+	found, err := db.byTable(ctx, assert("EXISTS ("+read("tables", "table_schema", "table_name", "1", "")+")"),
 		read("tables", "table_schema", "table_name", "table_type, engine", ""),
 		read("triggers", "event_object_schema", "event_object_table", "1", ""),
 		read("columns", "table_schema", "table_name", "column_name, column_type, collation_name, is_nullable, extra", " ORDER BY ordinal_position"),
 		read("statistics", "table_schema", "table_name", "non_unique, index_name, column_name, sub_part, index_type",
 			" ORDER BY index_name != 'PRIMARY', non_unique, index_name, seq_in_index"))
-	if err != nil {
+	if my.Code(err) == errAsserted {
+		return layouts, nil
+	} else if err != nil {
 		return nil, db.explain(ctx, err)
 	}
 	tables, triggers, columns, parts := found[0], found[1], found[2], found[3]
@@ -53,7 +56,7 @@ func (db *Database) Describe(ctx context.Context, names ...change.Name) ([]*dial
 	return layouts, nil
 }
 
-// byTable returns each query's rows by the folded name of their table, which is their first value.
+// byTable returns the rows of each statement that has any columns, by the folded name of their table, which is their first value.
 func (db *Database) byTable(ctx context.Context, queries ...string) ([]map[string][][]string, error) {
 	results, err := my.QueryAll(ctx, db.side, strings.Join(queries, "; "))
 	all := make([]map[string][][]string, len(results))
