@@ -19,6 +19,9 @@ import (
 	"tailrace/internal/testenv/mongotest"
 )
 
+// No engine tries again here, and on busy cores a router can take over ten seconds to greet a client.
+const patiently = "&serverSelectionTimeoutMS=120000"
+
 func TestContract(t *testing.T) {
 	runContract(t, mongotest.Shared(t))
 }
@@ -38,7 +41,7 @@ func runContract(t *testing.T, server *mongoserver.Server) {
 		db := mongotest.Database(t, server)
 		return Place{
 			Open: func() (destination.Destination, error) {
-				return Open(context.Background(), Config{Flow: "test", URL: db.URL})
+				return Open(context.Background(), Config{Flow: "test", URL: db.URL + patiently})
 			},
 			Rows: func(table *change.Table) (rows [][]string, _ error) {
 				for _, document := range db.Documents(collectionName("", table)) {
@@ -81,7 +84,7 @@ func newTrial(t *testing.T, config Config) *trial { return trialOn(t, mongotest.
 
 func trialOn(t *testing.T, server *mongoserver.Server, config Config) *trial {
 	tr := &trial{t: t, db: mongotest.Database(t, server), config: config}
-	tr.config.Flow, tr.config.URL = "test", tr.db.URL
+	tr.config.Flow, tr.config.URL = "test", tr.db.URL+patiently
 	tr.restart()
 	return tr
 }
